@@ -1,0 +1,1 @@
+"""The commands: each parses, calls and prints. Importing them loads no torch."""

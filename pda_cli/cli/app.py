@@ -1,0 +1,57 @@
+"""The `pda` command, and how it turns failures into messages and exit codes."""
+
+import errno
+import io
+import os
+import signal
+import sys
+
+import typer
+
+from pda_cli import __version__
+from pda_cli.cli import demo, download, evaluate, listing, predict, report, split, sweep, train
+from pda_cli.errors import PdaError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+for command in (download.download, split.split, train.train, evaluate.evaluate, predict.predict, sweep.sweep, report.report):
+    app.command()(command)
+app.command("list")(listing.listing)
+app.command()(demo.demo)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"pda {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(version: bool = typer.Option(False, "--version", callback=_print_version, help="Show the version.")) -> None:
+    """Partial domain adaptation: learn from a labelled source, and classify a target that holds only some of its classes."""
+
+
+def run(arguments: list[str] | None = None) -> int:
+    """Run a command, and return its exit code."""
+    message = ""
+    try:
+        app(arguments, prog_name="pda")
+    except SystemExit as stop:
+        if stop.code != 130:  # how Typer reports a KeyboardInterrupt
+            return int(stop.code or 0)
+        message = "Interrupted. Repeat the command to resume."
+    except PdaError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return error.exit_code
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
+        message = f"Error: {error}" + ("\nThe disk is full. Free some space and repeat the command." if full else "")
+    print(message, file=sys.stderr)
+    return 1
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # an operation that MPS lacks runs on the CPU
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    sys.exit(run())

@@ -1,0 +1,46 @@
+from typing import Annotated
+
+import typer
+
+from pda_cli.cli import options as o
+from pda_cli.cli.output import print_accuracy, print_beliefs, print_json, print_table
+from pda_cli.errors import UsageError
+
+
+def evaluate(
+    run: o.RunName,
+    on: Annotated[str | None, typer.Option(help="Another domain or path. Default: the run's own target.")] = None,
+    target_classes: Annotated[
+        str | None, typer.Option(help="With --on: a count or names. Default: the run's target classes; for a path, all.")
+    ] = None,
+    unlabelled: o.Unlabelled = False,
+    root: o.Root = None,
+    method: o.Plugin = None,
+    weights: o.Weights = None,
+    device: o.Device = None,
+    runs: o.Runs = o.RUNS,
+    json: o.Json = False,
+) -> None:
+    """Reload a run's model and score it: overall, by class, and its main confusions."""
+    from pda_cli.runs.folder import find_run
+
+    if not on and (target_classes or unlabelled):
+        raise UsageError("--target-classes and --unlabelled describe the images given with --on.")
+    found = find_run(run, runs)
+
+    from pda_cli.engine.inference import label_images, other_target, own_target
+
+    images = other_target(found, on, target_classes, unlabelled, root) if on else own_target(found)
+    summary = found.summary() | {"on": on} | label_images(found, images, device, method, weights).summary()
+    if json:
+        return print_json(summary)
+    print_accuracy(summary)
+    if summary["accuracy"] is None:
+        return print_beliefs(summary, doubts=True)
+    print()
+    rows = [[name, str(row["n"]), f"{row['accuracy']:.1f}"] for name, row in summary["per_class"].items()]
+    print_table(["Class", "Images", "Accuracy"], rows, numbers_from=1)
+    if summary["confusions"]:
+        print("\nMain confusions:")
+        rows = [[row["label"], row["predicted"], str(row["n"])] for row in summary["confusions"]]
+        print_table(["Class", "Taken for", "Images"], rows, numbers_from=2)

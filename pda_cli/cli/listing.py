@@ -1,0 +1,53 @@
+from typing import Annotated
+
+import typer
+
+from pda_cli.cli.output import print_table
+from pda_cli.data.catalogue import BENCHMARKS, DATASETS, Dataset
+from pda_cli.files import cache_home, data_home
+from pda_cli.methods.registry import METHODS
+
+
+def listing(method: Annotated[str | None, typer.Argument(help="Show this method's settings instead.")] = None) -> None:
+    """Show the data sets, benchmarks, methods and sweep presets."""
+    from pda_cli.sweep.grid import preset_summaries
+
+    if method:
+        return _settings(method)
+    rows = [[name, ", ".join(d.domains), _size(d.megabytes), _on_disk(d), f"{d.terms}: {d.page}"] for name, d in DATASETS.items()]
+    print_table(["Data set", "Domains", "Size", "On disk", "Terms of use"], rows)
+    print()
+    print_table(["Benchmark", "Tasks"], [[name, _tasks(entry.tasks)] for name, entry in BENCHMARKS.items()])
+    print()
+    print_table(["Method", "What it does"], [[name, summary] for name, (_, _, summary) in METHODS.items()])
+    print()
+    print_table(["Sweep preset", "What it runs"], preset_summaries().items())
+    print("\nBackbones: resnet50 (the default), alexnet, small-cnn (not pretrained), or any timm name.")
+    print(f"Data: {data_home()}\nCaches: {cache_home()}")
+
+
+def _size(megabytes: int) -> str:
+    return f"{megabytes} MB" if megabytes < 1000 else f"{megabytes / 1000:g} GB"
+
+
+def _tasks(tasks: list[str]) -> str:
+    return ", ".join(tasks) if len(tasks) <= 6 else f"{', '.join(tasks[:3])} and {len(tasks) - 3} more"
+
+
+def _on_disk(dataset: Dataset) -> str:
+    from pda_cli.data import imagenet
+
+    if dataset is imagenet.DATASET:
+        return ", ".join(imagenet.places()) or "no"
+    return "yes" if dataset.folder.is_dir() else "no"
+
+
+def _settings(method: str) -> None:
+    from pda_cli.methods.recipes import recipe
+    from pda_cli.methods.registry import find_method
+
+    entry = find_method(method)
+    head, full = (recipe(entry, tune, "office31", "resnet50") for tune in ("head", "full"))
+    print(f"{entry.name} on Office-31. Change a setting with --set KEY=VALUE.\n")
+    fields = entry.cls.Settings.model_fields
+    print_table(["Setting", "head", "full", "Meaning"], [[key, str(head[key]), str(full[key]), f.description or ""] for key, f in fields.items()])

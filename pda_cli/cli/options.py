@@ -1,0 +1,55 @@
+"""Options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pda_cli.errors import UsageError
+
+
+class Tune(StrEnum):
+    full = "full"
+    head = "head"
+
+
+Source = Annotated[str, typer.Option(help="A domain's name, a folder of class folders, or a list file.")]
+Target = Annotated[str, typer.Option(help="As --source, or a flat folder with no labels.")]
+TargetClasses = Annotated[
+    str | None, typer.Option(help="A count, or names between commas. Default: the standard classes; for a path, all.")
+]
+SplitSeed = Annotated[int | None, typer.Option(min=0, help="Draw the target's classes at random with this seed.")]
+Unlabelled = Annotated[bool, typer.Option("--unlabelled", help="The target's folders or labels are not classes.")]
+Root = Annotated[
+    Path | None, typer.Option(exists=True, file_okay=False, help="Where a list file's images are, if not where it says.")
+]
+Backbone = Annotated[str | None, typer.Option(help="resnet50 (the default), alexnet, or any timm name.")]
+Weights = Annotated[Path | None, typer.Option(help="A local file of the backbone's weights.")]
+TuneMode = Annotated[
+    Tune | None,
+    typer.Option(case_sensitive=False, help="Fine-tune everything, or freeze the backbone. Default: full on a GPU, else head."),
+]
+Steps = Annotated[int | None, typer.Option(min=1, help="Training steps. Default: the recipe's.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting; `pda list METHOD` shows them.")
+]
+Recipe = Annotated[str | None, typer.Option(help="Use this benchmark's recipe in place of the task's own.")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps. Default: the best one here.")]
+Force = Annotated[bool, typer.Option("--force", help="Train again, keeping the old result until the new one is whole.")]
+Runs = Annotated[Path, typer.Option(file_okay=False, help="The folder of runs.")]
+RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder or id.")]
+Plugin = Annotated[str | None, typer.Option("--method", help="FILE.py:Class, if a plug-in built this run's head.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+RUNS = Path("runs")
+
+
+def parse_overrides(pairs: list[str] | None, steps: int | None) -> dict[str, list[str]]:
+    """Each setting's values, in the order given."""
+    values: dict[str, list[str]] = {}
+    for pair in [*(pairs or []), *([f"steps={steps}"] if steps else [])]:
+        key, equals, value = pair.partition("=")
+        if not equals or not key.strip():
+            raise UsageError(f"--set takes KEY=VALUE, not {pair!r}.")
+        values.setdefault(key.strip().lower().replace("-", "_"), []).append(value.strip())
+    return {key: list(dict.fromkeys(given)) for key, given in values.items()}

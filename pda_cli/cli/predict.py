@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pda_cli.cli import options as o
+from pda_cli.console import say
+from pda_cli.errors import UsageError
+
+
+def predict(
+    run: o.RunName,
+    path: Annotated[str, typer.Argument(help="An image, a folder of images at any depth, or a list file.")],
+    out: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the CSV here instead of to stdout.")] = None,
+    root: o.Root = None,
+    method: o.Plugin = None,
+    weights: o.Weights = None,
+    device: o.Device = None,
+    runs: o.Runs = o.RUNS,
+) -> None:
+    """Label new images with a run's model, as CSV."""
+    from pda_cli.data.folders import is_image
+    from pda_cli.files import write_text
+    from pda_cli.runs.folder import find_run, refuse_run_file
+
+    found = find_run(run, runs)
+    if out:
+        refuse_run_file(out)
+        if is_image(out.name) or out.resolve() == Path(path).resolve():
+            raise UsageError(f"--out {out} would take the place of an image or of the input. Name a new CSV file.")
+
+    from pda_cli.engine.inference import label_images, unlabelled_images
+
+    predictions = label_images(found, unlabelled_images(path, root), device, method, weights)
+    if out:
+        write_text(out, predictions.csv())
+    else:
+        print(predictions.csv(), end="")
+    where = f" in {out}" if out else ""
+    say(f"Labelled {len(predictions.paths):,} image(s){where}. An object of no source class still gets a source label.")

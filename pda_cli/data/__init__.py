@@ -1,0 +1,1 @@
+"""Data sets, folders, list files, splits and pixels. No torch."""

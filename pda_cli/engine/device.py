@@ -1,0 +1,136 @@
+"""Choosing and setting up the device, its arithmetic, and the process group of a `torchrun` launch."""
+
+import atexit
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from pda_cli.console import silence
+from pda_cli.errors import PdaError, UsageError
+
+T = TypeVar("T")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+@dataclass(frozen=True)
+class Device:
+    place: torch.device
+    precision: str = "float32"  # the backbone's
+    rank: int = 0
+    world: int = 1
+
+    @property
+    def type(self) -> str:
+        return self.place.type
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, self.precision)
+
+    def name(self) -> str:
+        return torch.cuda.get_device_name(self.place) if self.type == "cuda" else f"{platform.machine()} {self.type}"
+
+    def put(self, host: np.ndarray | Tensor) -> Tensor:
+        """Copy to the device. From pinned memory that does not wait for the GPU's queued work."""
+        tensor = torch.as_tensor(host)
+        return tensor.pin_memory().to(self.place, non_blocking=True) if self.type == "cuda" else tensor.to(self.place)
+
+    def seed(self, *parts: int) -> None:
+        """Restart the random stream. Seeding every step leaves a resumed run no generator state to restore."""
+        value = int(np.random.SeedSequence(parts).generate_state(1)[0])
+        torch.default_generator.manual_seed(value)
+        if self.type == "cuda":
+            torch.cuda.manual_seed(value)
+        elif self.type == "mps":
+            torch.mps.manual_seed(value)
+
+    def from_first_rank(self, value: T) -> T:
+        """The first process's value, on every process."""
+        box = [value]
+        if self.world > 1:
+            dist.broadcast_object_list(box)
+        return box[0]
+
+    def on_any_rank(self, flags: Tensor) -> Tensor:
+        flags = flags.to(self.place, torch.int32)
+        if self.world > 1:
+            dist.all_reduce(flags, dist.ReduceOp.MAX)
+        return flags.bool()
+
+
+def find_device(name: str | None) -> torch.device:
+    name = (name or "auto").strip().lower()
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    kind, _, index = name.partition(":")
+    if kind not in ("cpu", "cuda", "mps") or (index and not index.isdecimal()):
+        raise UsageError(f"Unknown device {name!r}. Choose cpu, cuda, cuda:N or mps.")
+    number = int(index or os.environ.get("LOCAL_RANK", 0))
+    if (kind == "cuda" and number >= torch.cuda.device_count()) or (kind == "mps" and not torch.backends.mps.is_available()):
+        raise PdaError(f"PyTorch finds no device {name!r} on this machine. Use --device cpu, or leave --device out.")
+    return torch.device(kind, number) if kind == "cuda" else torch.device(kind)
+
+
+def default_tune(device: torch.device) -> str:
+    return "head" if device.type == "cpu" else "full"
+
+
+def choose_precision(device: torch.device, asked: str) -> str:
+    if device.type != "cuda":
+        return "float32" if asked == "auto" else asked
+    # Before Ampere, bfloat16 is only emulated. A machine that merely plans for GPUs elsewhere assumes recent ones.
+    native = not torch.cuda.is_available() or torch.cuda.get_device_capability(device)[0] >= 8
+    return ("bfloat16" if native else "float16") if asked == "auto" else asked
+
+
+def describe_device(device: torch.device, precision: str) -> Device:
+    rank, world = (int(os.environ[key]) for key in ("RANK", "WORLD_SIZE")) if launched_by_torchrun() else (0, 1)
+    return Device(device, choose_precision(device, precision), rank, world)
+
+
+def launched_by_torchrun() -> bool:
+    return dist.is_available() and dist.is_torchelastic_launched()
+
+
+def prepare(device: Device) -> None:
+    _keep_freed_memory()
+    if device.type == "cuda":
+        torch.cuda.set_device(device.place)
+        torch.backends.cudnn.benchmark = True
+    if device.world > 1 and not dist.is_initialized():
+        # The others wait while the first process scores a large target.
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=6))
+        atexit.register(dist.destroy_process_group)
+        if device.rank:
+            silence()
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, so each step's activations would be page-faulted in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**28)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Use `count` CPU threads within the block; 0 changes nothing."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,111 @@
+"""What a run writes while it trains: metrics, evaluations, checkpoints, and at the end its result."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pda_cli.engine import criteria
+from pda_cli.engine.checkpoints import load_tensors, save_tensors
+from pda_cli.engine.loop import Trainer, run_network
+from pda_cli.engine.plan import Plan
+from pda_cli.errors import PdaError
+from pda_cli.files import write_json, write_text
+from pda_cli.methods.losses import entropy
+from pda_cli.runs import folder as files
+from pda_cli.runs.scoring import Predictions, label_indices
+
+EMBEDDING_SAMPLE = 400  # images of each domain
+
+
+def to_predictions(logits: Tensor, classes: list[str], paths: list[str], labels: list[str | None]) -> Predictions:
+    if not logits.isfinite().all():
+        raise PdaError("The network's outputs are non-finite. Lower the learning rate (--set lr=...).")
+    confidence, predicted = logits.softmax(1).max(1)
+    return Predictions(classes, paths, predicted.cpu().numpy(), confidence.cpu().numpy(), label_indices(labels, classes))
+
+
+class Journal:
+    def __init__(self, folder: Path, plan: Plan, trainer: Trainer) -> None:
+        self.folder, self.plan, self.trainer = folder, plan, trainer
+        self.classes: list[str] = plan.record["source_classes"]
+        self.metrics = folder / files.METRICS
+        self.earlier_seconds = 0.0
+
+    def resume(self) -> None:
+        """Go back to the last checkpoint, and drop whatever was logged after it."""
+        notes = {"done": 0, "metrics_bytes": 0, "milliseconds": 0}
+        if (self.folder / files.CHECKPOINT).exists():
+            notes = load_tensors(self.folder / files.CHECKPOINT, self.trainer.state())
+        self.trainer.done, self.earlier_seconds = notes["done"], notes["milliseconds"] / 1000
+        if self.plan.device.rank == 0:
+            with self.metrics.open("ab") as file:
+                if file.tell() < notes["metrics_bytes"]:
+                    raise files.DamagedRunError(self.folder, f"{files.METRICS} is cut short")
+                file.truncate(notes["metrics_bytes"])
+
+    def log(self, kind: str, values: dict[str, Any]) -> None:
+        with self.metrics.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"step": self.trainer.done, kind: values}) + "\n")
+
+    def checkpoint(self, seconds: float) -> None:
+        with self.metrics.open("ab") as file:
+            os.fsync(file.fileno())
+            notes = {"done": self.trainer.done, "metrics_bytes": file.tell()}
+        notes["milliseconds"] = round(1000 * (self.earlier_seconds + seconds))
+        save_tensors(self.folder / files.CHECKPOINT, self.trainer.state(), notes)
+
+    def evaluate(self) -> tuple[Predictions, Tensor]:
+        """Score the target, and return its predictions and embeddings."""
+        target = self.plan.target
+        embedding, logits = self.trainer.domains.target("embedding", "logits")
+        predictions = to_predictions(logits, self.classes, target.paths, target.labels)
+        probabilities = logits.softmax(1)
+        weights = self.trainer.method.class_weights()
+        weights = probabilities.mean(0) if weights is None else weights.detach()
+        arrays = {
+            "predicted": predictions.predicted.astype(np.int32),
+            "confidence": predictions.confidence,
+            "class_weights": (weights / weights.mean().clamp_min(1e-12)).cpu().numpy(),
+        }
+        files.write_arrays(self.folder / files.evaluation_file(self.trainer.done), arrays)
+        scores = {
+            "accuracy": predictions.accuracy(),
+            "class_mean": predictions.class_mean(),
+            "entropy": entropy(logits).mean().item(),
+            "snd": criteria.snd(probabilities),
+        }
+        self.log("evaluation", scores | self._holdout_scores(embedding))
+        return predictions, embedding
+
+    def _run(self, start: int, count: int) -> list[Tensor]:
+        return run_network(self.trainer.method.network, self.trainer.inputs, range(start, start + count), "embedding", "logits")
+
+    def _holdout_scores(self, target: Tensor) -> dict[str, float]:
+        problem, holdout = self.plan.problem, self.plan.holdout
+        if not holdout.paths:
+            return {}
+        embedding, logits = self._run(problem.n_source + problem.n_target, len(holdout.paths))
+        errors = (logits.argmax(1).cpu().numpy() != label_indices(holdout.labels, self.classes)).astype(float)
+        source = self._run(0, min(problem.n_source, criteria.MOST_ROWS))[0]
+        risk = criteria.dev_risk(criteria.density_ratio(source, target, embedding), errors)
+        return {"source_accuracy": float(100 * (1 - errors.mean())), "dev": risk}
+
+    def finish(self, seconds: float) -> None:
+        """The result is written last: a folder that has one is whole."""
+        predictions, target = self.evaluate()
+        source = self._run(0, min(self.plan.problem.n_source, EMBEDDING_SAMPLE))[0]
+        # The first images in digest order are a fair sample, and their labels are the first in the image list.
+        sample = {"source": source, "target": target[:EMBEDDING_SAMPLE]}
+        half = torch.finfo(torch.float16).max
+        files.write_arrays(self.folder / files.EMBEDDINGS, {name: rows.clamp(-half, half).half().cpu().numpy() for name, rows in sample.items()})
+        save_tensors(self.folder / files.MODEL, self.trainer.method.network.state_dict())
+        write_text(self.folder / files.PREDICTIONS, predictions.csv())
+        lines = map(json.loads, self.metrics.read_bytes().splitlines())
+        evaluations = [{"step": line["step"], **line["evaluation"]} for line in lines if "evaluation" in line]
+        write_json(self.folder / files.RESULT, {"seconds": round(self.earlier_seconds + seconds, 3), "evaluations": evaluations})
+        (self.folder / files.CHECKPOINT).unlink(missing_ok=True)

@@ -1,0 +1,162 @@
+"""The one training loop, for every method, device and tuning mode. It is given no target labels."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import tee
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from pda_cli.console import progress as show_progress
+from pda_cli.engine.device import Device
+from pda_cli.engine.inputs import Inputs
+from pda_cli.engine.optimiser import Optimiser
+from pda_cli.engine.sampling import Sampler
+from pda_cli.errors import PdaError
+from pda_cli.methods.base import Batch, Field, Method, Stage, Terms
+from pda_cli.models.network import Network
+
+REVISION = 1  # part of every run's id; raise it when a change here alters results
+INIT, SOURCE, TARGET, STEP, PASS = range(5)  # separate random streams
+
+
+@torch.no_grad()
+def run_network(network: Network, inputs: Inputs, span: range, *fields: Field) -> list[Tensor]:
+    """The named outputs for a stretch of the inputs, in evaluation mode."""
+    network.eval()
+    whole: list[Tensor] = []
+    done = 0
+    with show_progress("Images", len(span)) as update:
+        for chunk in inputs.in_order(span):
+            # A pass for features alone must not need the head, which a closed-form method has yet to fit.
+            output = {"features": network.features(chunk)} if fields == ("features",) else network(chunk)._asdict()
+            whole = whole or [output[field].new_empty(len(span), output[field].shape[1]) for field in fields]
+            for rows, field in zip(whole, fields, strict=True):
+                rows[done : done + len(chunk)] = output[field]
+            done += len(chunk)
+            update(done)
+    return whole
+
+
+@dataclass
+class Passes:
+    """The inputs hold the source, then the target, then any held-out source images."""
+
+    network: Network
+    inputs: Inputs
+    source_labels: Tensor
+    n_target: int
+
+    def source(self, *fields: Field) -> list[Tensor]:
+        return run_network(self.network, self.inputs, range(len(self.source_labels)), *fields)
+
+    def target(self, *fields: Field) -> list[Tensor]:
+        start = len(self.source_labels)
+        return run_network(self.network, self.inputs, range(start, start + self.n_target), *fields)
+
+
+class Objective(nn.Module):
+    """A method's losses as a `forward`, which is what DDP and torch.compile wrap."""
+
+    def __init__(self, method: Method) -> None:
+        super().__init__()
+        self.method = method
+
+    def forward(self, batch: Batch) -> Terms:
+        return self.method.losses(batch)
+
+
+class Trainer:
+    def __init__(self, method: Method, inputs: Inputs, source_labels: np.ndarray, seed: int, device: Device) -> None:
+        settings, problem = method.settings, method.problem
+        self.method, self.inputs, self.seed, self.device = method, inputs, seed, device
+        self.domains = Passes(method.network, inputs, device.put(source_labels), problem.n_target)
+        self.stages = method.stages()
+        self.total = sum(stage.steps for stage in self.stages)
+        self.done = 0
+        self.optimiser = Optimiser(method, device)
+
+        size = max(2, -(-settings.batch_size // device.world)) * device.world
+        self._source = Sampler(problem.n_source, size, [seed, SOURCE], source_labels if settings.balanced else None)
+        self._target = Sampler(problem.n_target, size, [seed, TARGET])
+        self._progress = torch.zeros((), device=device.place)
+        self._terms: Terms = {}
+        self._broken: Tensor | None = None  # which terms were the first to be non-finite
+
+        self._objective: Callable[[Batch], Terms] = Objective(method)
+        if device.world > 1 and self.total:
+            self._objective = DistributedDataParallel(self._objective, find_unused_parameters=True)
+        if settings.compile:
+            self._objective = torch.compile(self._objective, mode="reduce-overhead" if device.type == "cuda" else None)
+
+    def steps(self) -> Iterator[int]:
+        """Train from wherever `done` stands, and yield it after each step."""
+        first = 0
+        for stage in self.stages:
+            if self.done == first:
+                self.optimiser.restart()
+                self._pass(self.method.begin, stage, 0)
+            yield from self._stage(stage, first)
+            first += stage.steps
+            self.read_terms()
+            self._terms, self._broken = {}, None
+
+    def _stage(self, stage: Stage, first: int) -> Iterator[int]:
+        refreshes = {count * stage.steps // stage.refreshes for count in range(stage.refreshes)}
+        draws, again = tee(self._draw(stage, step) for step in range(self.done, first + stage.steps))
+        feed = self.inputs.training(np.concatenate([s, t + self.method.problem.n_source]) for s, t in again)
+        for source, target in draws:
+            progress = (self.done - first) / stage.steps
+            if self.done - first in refreshes:
+                self._pass(self.method.refresh, progress, 1)
+            if self.done == first or not self.method.network.training or not self._terms:
+                self.method.train()
+            self.device.seed(self.seed, STEP, self.done, self.device.rank)
+            source_index, target_index = self.device.put(source), self.device.put(target)
+            labels = self.domains.source_labels[source_index]
+            self._step(Batch(next(feed), labels, source_index, target_index, self._progress.fill_(progress), stage.name), progress)
+            self.done += 1
+            yield self.done
+
+    def _draw(self, stage: Stage, step: int) -> tuple[np.ndarray, np.ndarray]:
+        mine, none = slice(self.device.rank, None, self.device.world), np.empty(0, dtype=np.int64)
+        return (
+            self._source(step)[mine].copy() if stage.source else none,
+            self._target(step)[mine].copy() if stage.target else none,
+        )
+
+    def _pass(self, hook: Callable[..., None], argument: object, stream: int) -> None:
+        self.read_terms()
+        self.device.seed(self.seed, PASS, self.done, stream)
+        with torch.no_grad():
+            hook(argument, self.domains)
+
+    def _step(self, batch: Batch, progress: float) -> None:
+        if self.method.settings.compile:
+            torch.compiler.cudagraph_mark_step_begin()
+        terms = self._objective(batch)
+        values = torch.stack(list(terms.values()))
+        self.optimiser.step(values.sum(), progress)
+        values = values.detach()
+        # Nothing is read here. The first failure is remembered, because a step later every term is NaN.
+        broken = ~values.isfinite()
+        self._broken = broken if self._broken is None else torch.where(self._broken.any(), self._broken, broken)
+        self._terms = dict(zip(terms, values.unbind(), strict=True))
+
+    def read_terms(self) -> dict[str, float]:
+        """The latest loss terms. It waits for the device, and raises if any term has been non-finite."""
+        if self._broken is None:
+            return {}
+        flags = self.device.on_any_rank(self._broken).tolist()
+        if names := [name for name, broken in zip(self._terms, flags, strict=True) if broken]:
+            raise PdaError(
+                f"The loss term {' and '.join(map(repr, names))} became non-finite by step {self.done}. "
+                "Lower the learning rate (--set lr=...) or that term's weight."
+            )
+        return {name: value.item() for name, value in self._terms.items()}
+
+    def state(self) -> dict[str, Tensor]:
+        """Views of all that a resumed run needs, but for `done`."""
+        return {f"method.{name}": tensor for name, tensor in self.method.state_dict().items()} | self.optimiser.state()

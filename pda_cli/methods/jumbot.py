@@ -1,0 +1,55 @@
+"""JUMBOT (Fatras, Séjourné, Courty and Flamary, ICML 2021): unbalanced transport between the two batches.
+
+Moving source image i to target image j costs η1 · ‖f_i − f_j‖² − η2 · log p_j[y_i].
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from pda_cli.methods.base import Batch, Method, Terms
+from pda_cli.methods.settings import Positive, Settings, Weight
+from pda_cli.methods.transport import unbalanced_plan
+
+
+class TransportSettings(Settings):
+    feature_cost: Weight = Field(0.003, description="η1, the weight of distance in the cost")
+    label_cost: Weight = Field(0.75, description="η2, the weight of cross-entropy in the cost")
+    transport_weight: Weight = Field(10.0, description="η3, the weight of the transport term")
+    epsilon: Positive = Field(0.01, description="the entropic regularisation of the plan")
+
+
+class TransportMethod(Method):
+    settings: TransportSettings
+
+    def solve(self, cost: np.ndarray, progress: float) -> np.ndarray:
+        raise NotImplementedError
+
+    def plan(self, cost: Tensor, progress: Tensor) -> Tensor:
+        """The one place where a step reads from the device."""
+        return torch.from_numpy(self.solve(cost.cpu().double().numpy(), float(progress))).to(cost)
+
+    def losses(self, batch: Batch) -> Terms:
+        _, source, target = self.outputs(batch)
+        settings, a, b = self.settings, source.embedding, target.embedding
+        distance = a.square().sum(1)[:, None] + b.square().sum(1) - 2 * a @ b.T
+        cost = settings.feature_cost * distance - settings.label_cost * target.logits.log_softmax(1).T[batch.labels]
+        solve = torch.compiler.disable(self.plan) if torch.compiler.is_compiling() else self.plan
+        return {
+            "source": F.cross_entropy(source.logits, batch.labels),
+            "transport": settings.transport_weight * (solve(cost.detach(), batch.progress) * cost).sum(),
+        }
+
+
+class JumbotSettings(TransportSettings):
+    tau: Positive = Field(0.06, description="the penalty on mass that is made or lost")
+
+
+class Jumbot(TransportMethod):
+    Settings = JumbotSettings
+    settings: JumbotSettings
+
+    def solve(self, cost: np.ndarray, progress: float) -> np.ndarray:
+        return unbalanced_plan(cost, self.settings.epsilon, self.settings.tau)

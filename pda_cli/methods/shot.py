@@ -1,0 +1,71 @@
+"""Source Hypothesis Transfer (Liang, Hu and Feng, ICML 2020), in its partial form.
+
+Train on the source, fix the classifier, then adapt the encoder on the target alone.
+"""
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from pda_cli.methods.adda import TwoStageSettings
+from pda_cli.methods.base import Batch, Domains, Method, Problem, Stage, Terms, linear_encoder
+from pda_cli.methods.losses import entropy
+from pda_cli.methods.settings import Count, Settings, Share, Weight
+from pda_cli.models.layers import UnitLinear
+from pda_cli.models.network import Head, without_training
+
+
+def centroid_labels(embedding: Tensor, logits: Tensor, min_count: int) -> Tensor:
+    """Two rounds of nearest cosine centroid, among the classes predicted for more than `min_count` images."""
+    points = F.normalize(F.pad(embedding, (0, 1), value=1.0), dim=1)
+    membership, labels = logits.softmax(1), logits.argmax(1)
+    for _ in range(2):
+        counts = labels.bincount(minlength=logits.shape[1])
+        # On a small target no class may reach the count, and then every predicted class stays.
+        kept = counts > (min_count if counts.max() > min_count else 0)
+        centroids = F.normalize(membership.T @ points, dim=1)
+        labels = (points @ centroids.T).masked_fill(~kept, -2).argmax(1)
+        membership = F.one_hot(labels, logits.shape[1]).to(points.dtype)
+    return labels
+
+
+class ShotSettings(TwoStageSettings):
+    smoothing: Share = Field(0.1, description="label smoothing on the source")
+    pseudo_weight: Weight = Field(0.3, description="the weight of cross-entropy to the pseudo-labels")
+    entropy_weight: Weight = Field(1.0, description="the weight of the target's entropy")
+    min_count: int = Field(10, ge=0, description="a class needs more predictions than this to be a pseudo-label")
+    refreshes: Count = Field(15, description="how many times the pseudo-labels are set")
+
+
+class Shot(Method):
+    Settings = ShotSettings
+    settings: ShotSettings
+    pseudo_labels: Tensor
+    plain_head = False
+
+    @classmethod
+    def build_head(cls, settings: Settings, problem: Problem) -> Head:
+        encoder, width = linear_encoder(settings, problem)
+        return Head(encoder.append(nn.BatchNorm1d(width)), UnitLinear(width, problem.classes, gain=True), width)
+
+    def setup(self) -> None:
+        self.register_buffer("pseudo_labels", torch.zeros(self.problem.n_target, dtype=torch.long))
+
+    def stages(self) -> list[Stage]:
+        first, second = self.settings.stage_steps()
+        return [Stage("source", first, target=False), Stage("adapt", second, source=False, refreshes=self.settings.refreshes)]
+
+    def refresh(self, progress: float, domains: Domains) -> None:
+        embedding, logits = domains.target("embedding", "logits")
+        self.pseudo_labels.copy_(centroid_labels(embedding, logits, self.settings.min_count))
+
+    def losses(self, batch: Batch) -> Terms:
+        output, settings = self.network(batch.inputs), self.settings
+        if batch.stage == "source":
+            return {"source": F.cross_entropy(output.logits, batch.labels, label_smoothing=settings.smoothing)}
+        logits = without_training(self.network.head.classifier, output.embedding)
+        return {
+            "entropy": settings.entropy_weight * entropy(logits).mean(),
+            "pseudo": settings.pseudo_weight * F.cross_entropy(logits, self.pseudo_labels[batch.target_index]),
+        }

@@ -1,0 +1,58 @@
+"""Small layers that heads and discriminators share."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Dropout(nn.Module):
+    """Dropout that draws one random byte per element on a CPU, where torch's own costs more than the layer it feeds.
+
+    The rate is rounded to a multiple of 1/256.
+    """
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.cutoff = min(255, round(256 * rate))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or not self.cutoff:
+            return x
+        if not x.is_cpu or torch.compiler.is_compiling():
+            return F.dropout(x, self.cutoff / 256)
+        words = torch.empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
+        keep = words.view(torch.uint8)[: x.numel()].view(x.shape).ge_(self.cutoff)
+        return x * keep.to(x.dtype).mul_(256 / (256 - self.cutoff))
+
+
+class FixedNorm(nn.Module):
+    """Scale each row to one length."""
+
+    def __init__(self, radius: float) -> None:
+        super().__init__()
+        self.radius = radius
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * (self.radius / torch.linalg.vector_norm(x, dim=1, keepdim=True).clamp_min(1e-12))
+
+
+class UnitLinear(nn.Linear):
+    """A linear layer whose weight rows have length 1, times a learned gain if one is asked for."""
+
+    def __init__(self, width: int, classes: int, gain: bool = False) -> None:
+        super().__init__(width, classes)
+        self.gain = nn.Parameter(torch.ones(classes, 1)) if gain else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = F.normalize(self.weight, dim=1)
+        return F.linear(x, weight if self.gain is None else self.gain * weight, self.bias)
+
+
+def mlp(width: int, hidden: Sequence[int], outputs: int = 1, dropout: float = 0.5) -> nn.Sequential:
+    """The usual domain discriminator: ReLU and dropout after each hidden layer, and logits out."""
+    sizes = [width, *hidden]
+    layers = [layer for a, b in pairwise(sizes) for layer in (nn.Linear(a, b), nn.ReLU(), Dropout(dropout))]
+    return nn.Sequential(*layers, nn.Linear(sizes[-1], outputs))

@@ -1,0 +1,54 @@
+"""The classifier that every method trains: backbone → encoder → classifier."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class Output(NamedTuple):
+    features: Tensor  # the backbone's
+    embedding: Tensor  # the encoder's, which the classifier and the discriminators read
+    logits: Tensor
+
+
+class Head(nn.Module):
+    """All that sits on the backbone."""
+
+    def __init__(self, encoder: nn.Module, classifier: nn.Module, width: int) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.classifier = classifier
+        self.width = width  # of the embedding
+
+
+class Network(nn.Module):
+    """With no backbone, its input is cached features."""
+
+    def __init__(self, backbone: nn.Module | None, head: Head, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.head = head
+        self.dtype = dtype
+
+    def features(self, inputs: Tensor) -> Tensor:
+        return inputs if self.backbone is None else run_backbone(self.backbone, inputs, self.dtype)
+
+    def forward(self, inputs: Tensor) -> Output:
+        features = self.features(inputs)
+        embedding = self.head.encoder(features)
+        return Output(features, embedding, self.head.classifier(embedding))
+
+
+def without_training(module: nn.Module, x: Tensor) -> Tensor:
+    """`module(x)`, with gradients that reach `x` but not the module's parameters."""
+    frozen = {name: parameter.detach() for name, parameter in module.named_parameters()}
+    return torch.func.functional_call(module, frozen, (x,))
+
+
+def run_backbone(backbone: nn.Module, images: Tensor, dtype: torch.dtype) -> Tensor:
+    """Only the backbone runs in half precision, so that heads and losses are always float32."""
+    if dtype == torch.float32:
+        return backbone(images)
+    with torch.autocast(images.device.type, dtype):
+        return backbone(images).float()

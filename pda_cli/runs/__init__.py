@@ -1,0 +1,1 @@
+"""The run folder, scoring and checkpoint selection. No torch."""
