@@ -55,7 +55,9 @@ def progress(title: str, total: int | None, start: int = 0, unit: int = 1) -> It
             bar.update(task, completed=done, description=label, note=note)
             bar.start()
         else:
-            left = f", {duration((now - began) / (done - start) * (total - done))} left" if total and done > start else ""
+            left = (
+                f", {duration((now - began) / (done - start) * (total - done))} left" if total and done > start else ""
+            )
             say(f"{label}{left}  {note}".rstrip())
 
     try:

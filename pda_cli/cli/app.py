@@ -12,8 +12,18 @@ from pda_cli import __version__
 from pda_cli.cli import demo, download, evaluate, listing, predict, report, split, sweep, train
 from pda_cli.errors import PdaError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
-for command in (download.download, split.split, train.train, evaluate.evaluate, predict.predict, sweep.sweep, report.report):
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+)
+for command in (
+    download.download,
+    split.split,
+    train.train,
+    evaluate.evaluate,
+    predict.predict,
+    sweep.sweep,
+    report.report,
+):
     app.command()(command)
 app.command("list")(listing.listing)
 app.command()(demo.demo)

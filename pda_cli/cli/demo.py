@@ -16,7 +16,9 @@ STEPS = 500
 def demo(
     steps: o.Steps = None,
     device: o.Device = None,
-    runs: Annotated[Path | None, typer.Option(help="The folder of runs. Default: the demo's own, in the cache.")] = None,
+    runs: Annotated[
+        Path | None, typer.Option(help="The folder of runs. Default: the demo's own, in the cache.")
+    ] = None,
 ) -> None:
     """The whole job with no download: printed digits (10 classes) → handwritten digits (5 of them)."""
     from pda_cli.cli.report import print_tables
@@ -31,7 +33,10 @@ def demo(
     say("Learning from printed digits 0 to 9, to label handwritten digits 0 to 4 with none of their labels.")
     task, planner = Task(str(printed), str(handwritten), "5"), Planner(device)
     settings = SETTINGS | {"steps": steps or STEPS}
-    done = [execute(planner.plan(Request(name, task, "small-cnn", tune="full", overrides=settings)), runs) for name in METHODS]
+    done = [
+        execute(planner.plan(Request(name, task, "small-cnn", tune="full", overrides=settings)), runs)
+        for name in METHODS
+    ]
     print_tables(build_tables(done))
     print_beliefs(done[-1].predictions().summary(), doubts=False)
     print(f"\nFor its figures: pda report --runs {runs} --format html --out demo.html")

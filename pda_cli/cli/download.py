@@ -11,7 +11,9 @@ def download(
     origin: Annotated[
         list[Path] | None, typer.Option("--from", help="Import this archive or folder instead. Repeat it for several.")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace the copy on disk, once the new one is whole.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace the copy on disk, once the new one is whole.")
+    ] = False,
 ) -> None:
     """Download a data set, or import your own copy of it."""
     from pda_cli.data.install import install_all

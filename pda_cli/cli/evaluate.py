@@ -11,7 +11,8 @@ def evaluate(
     run: o.RunName,
     on: Annotated[str | None, typer.Option(help="Another domain or path. Default: the run's own target.")] = None,
     target_classes: Annotated[
-        str | None, typer.Option(help="With --on: a count or names. Default: the run's target classes; for a path, all.")
+        str | None,
+        typer.Option(help="With --on: a count or names. Default: the run's target classes; for a path, all."),
     ] = None,
     unlabelled: o.Unlabelled = False,
     root: o.Root = None,

@@ -14,7 +14,10 @@ def listing(method: Annotated[str | None, typer.Argument(help="Show this method'
 
     if method:
         return _settings(method)
-    rows = [[name, ", ".join(d.domains), _size(d.megabytes), _on_disk(d), f"{d.terms}: {d.page}"] for name, d in DATASETS.items()]
+    rows = [
+        [name, ", ".join(d.domains), _size(d.megabytes), _on_disk(d), f"{d.terms}: {d.page}"]
+        for name, d in DATASETS.items()
+    ]
     print_table(["Data set", "Domains", "Size", "On disk", "Terms of use"], rows)
     print()
     print_table(["Benchmark", "Tasks"], [[name, _tasks(entry.tasks)] for name, entry in BENCHMARKS.items()])
@@ -50,4 +53,7 @@ def _settings(method: str) -> None:
     head, full = (recipe(entry, tune, "office31", "resnet50") for tune in ("head", "full"))
     print(f"{entry.name} on Office-31. Change a setting with --set KEY=VALUE.\n")
     fields = entry.cls.Settings.model_fields
-    print_table(["Setting", "head", "full", "Meaning"], [[key, str(head[key]), str(full[key]), f.description or ""] for key, f in fields.items()])
+    print_table(
+        ["Setting", "head", "full", "Meaning"],
+        [[key, str(head[key]), str(full[key]), f.description or ""] for key, f in fields.items()],
+    )

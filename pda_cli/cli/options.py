@@ -22,17 +22,21 @@ TargetClasses = Annotated[
 SplitSeed = Annotated[int | None, typer.Option(min=0, help="Draw the target's classes at random with this seed.")]
 Unlabelled = Annotated[bool, typer.Option("--unlabelled", help="The target's folders or labels are not classes.")]
 Root = Annotated[
-    Path | None, typer.Option(exists=True, file_okay=False, help="Where a list file's images are, if not where it says.")
+    Path | None,
+    typer.Option(exists=True, file_okay=False, help="Where a list file's images are, if not where it says."),
 ]
 Backbone = Annotated[str | None, typer.Option(help="resnet50 (the default), alexnet, or any timm name.")]
 Weights = Annotated[Path | None, typer.Option(help="A local file of the backbone's weights.")]
 TuneMode = Annotated[
     Tune | None,
-    typer.Option(case_sensitive=False, help="Fine-tune everything, or freeze the backbone. Default: full on a GPU, else head."),
+    typer.Option(
+        case_sensitive=False, help="Fine-tune everything, or freeze the backbone. Default: full on a GPU, else head."
+    ),
 ]
 Steps = Annotated[int | None, typer.Option(min=1, help="Training steps. Default: the recipe's.")]
 Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting; `pda list METHOD` shows them.")
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting; `pda list METHOD` shows them."),
 ]
 Recipe = Annotated[str | None, typer.Option(help="Use this benchmark's recipe in place of the task's own.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps. Default: the best one here.")]

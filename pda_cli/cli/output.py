@@ -18,14 +18,19 @@ def console() -> Console:
     return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 10_000)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str | Text]], numbers_from: int | None = None) -> None:
+def print_table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[str | Text]],
+    numbers_from: int | None = None,
+    screen: Console | None = None,
+) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for index, name in enumerate(header):
         numeric = numbers_from is not None and index >= numbers_from
         table.add_column(Text(name), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else Text(cell) for cell in row))
-    console().print(table)
+    (screen or console()).print(table)
 
 
 def print_json(value: object) -> None:

@@ -28,5 +28,9 @@ def split(
         return print_json(made.summary())
     print(f"Benchmark: {made.benchmark}")
     print(f"Source: {made.source_name}, {len(made.source):,} images of {len(made.classes)} classes")
-    labels = f"of {len(made.target_classes)} classes: {', '.join(made.target_classes)}" if made.target_classes else "with no labels"
+    labels = (
+        f"of {len(made.target_classes)} classes: {', '.join(made.target_classes)}"
+        if made.target_classes
+        else "with no labels"
+    )
     print(f"Target: {made.target_name}, {len(made.target):,} images {labels}")

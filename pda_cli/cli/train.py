@@ -48,7 +48,9 @@ def train(
     summary = run.summary() | run.predictions().summary()
     if json:
         return print_json(summary)
-    print(f"{summary['method']}, {summary['source']} → {summary['target']}, {summary['backbone']}, tune {summary['tune']}")
+    print(
+        f"{summary['method']}, {summary['source']} → {summary['target']}, {summary['backbone']}, tune {summary['tune']}"
+    )
     print_accuracy(summary)
     print_beliefs(summary, doubts=summary["benchmark"] == "custom" or summary["accuracy"] is None)
     print(f"\nRun: {run.path}\nPredictions: {run.path / PREDICTIONS}")

@@ -24,7 +24,9 @@ def size_limit(dataset: Dataset) -> int:
 
 def install_all(datasets: list[Dataset], origins: list[Path], force: bool) -> Iterator[tuple[Dataset, bool]]:
     if origins and len(datasets) > 1:
-        raise UsageError(f"--from imports one data set at a time. Name {' or '.join(entry.name for entry in datasets)}.")
+        raise UsageError(
+            f"--from imports one data set at a time. Name {' or '.join(entry.name for entry in datasets)}."
+        )
     return ((dataset, install(dataset, origins, force)) for dataset in datasets)
 
 

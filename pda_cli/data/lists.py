@@ -112,7 +112,9 @@ def _parse(file: Path, labelled: bool) -> Iterator[Row]:
         elif at and len(others) > 1 and (file.parent / (whole := line[: line.index(path) + len(path)])).is_file():
             path, others = whole, [cell for cell in cells[at + 1 :] if cell]  # an unquoted separator in the path
         if labelled and len(others) > 1:
-            raise PdaError(f"{file}, line {number}: cannot tell which of {others} is the label. Head its column `label`.")
+            raise PdaError(
+                f"{file}, line {number}: cannot tell which of {others} is the label. Head its column `label`."
+            )
         yield Row(number, path, others[0] if labelled and others and others[0] else None)
 
 

@@ -98,7 +98,9 @@ def decode_all(paths: Sequence[str], size: int, title: str = "Decoding images") 
         elif not failures:
             yield result
     if failures:
-        raise UnreadableError(f"{len(failures)} image(s) cannot be read. Mend or remove them:{bullets(sorted(failures))}")
+        raise UnreadableError(
+            f"{len(failures)} image(s) cannot be read. Mend or remove them:{bullets(sorted(failures))}"
+        )
 
 
 def refuse_unreadable(paths: Sequence[str]) -> None:

@@ -129,7 +129,9 @@ def _named_classes(names: list[str], available: list[str], joined: dict[str, str
 
 def _contents(source: Sequence[Item], target: Sequence[Item]) -> str:
     """Survives moving the images or reformatting the lists, but not adding, dropping or relabelling an image."""
-    return fingerprint([sorted((os.path.basename(path), label or "") for path, label in side) for side in (source, target)])
+    return fingerprint(
+        [sorted((os.path.basename(path), label or "") for path, label in side) for side in (source, target)]
+    )
 
 
 def _as_written(split: Split, source: Domain) -> Split:
@@ -155,7 +157,9 @@ def write_split(split: Split, folder: Path) -> list[Path]:
     if broken := [item.path for item in split.source + split.target if "\n" in item.path or "\r" in item.path]:
         raise PdaError(f"A list file cannot hold a path with a line break: {broken[0]!r}. Rename it.")
     texts = {
-        folder / f"{role}.txt": "".join(f"{path}\n" if label is None else f"{path} {number[label]}\n" for path, label in items)
+        folder / f"{role}.txt": "".join(
+            f"{path}\n" if label is None else f"{path} {number[label]}\n" for path, label in items
+        )
         for role, items in (("source", split.source), ("target", split.target))
     }
     manifest = folder / MANIFEST

@@ -37,5 +37,7 @@ def density_ratio(source: Tensor, target: Tensor, held_out: Tensor) -> np.ndarra
     sides = [F.normalize(side[evenly(len(side), MOST_ROWS)], dim=1).cpu() for side in (source, target)]
     is_target = np.repeat([0, 1], [len(side) for side in sides])
     # With the domains weighted equally, the odds are the ratio itself.
-    classifier = LogisticRegression(class_weight="balanced", max_iter=1000).fit(torch.cat(sides).double().numpy(), is_target)
+    classifier = LogisticRegression(class_weight="balanced", max_iter=1000).fit(
+        torch.cat(sides).double().numpy(), is_target
+    )
     return np.exp(classifier.decision_function(F.normalize(held_out, dim=1).cpu().double().numpy()))

@@ -77,7 +77,9 @@ def find_device(name: str | None) -> torch.device:
     if kind not in ("cpu", "cuda", "mps") or (index and not index.isdecimal()):
         raise UsageError(f"Unknown device {name!r}. Choose cpu, cuda, cuda:N or mps.")
     number = int(index or os.environ.get("LOCAL_RANK", 0))
-    if (kind == "cuda" and number >= torch.cuda.device_count()) or (kind == "mps" and not torch.backends.mps.is_available()):
+    if (kind == "cuda" and number >= torch.cuda.device_count()) or (
+        kind == "mps" and not torch.backends.mps.is_available()
+    ):
         raise PdaError(f"PyTorch finds no device {name!r} on this machine. Use --device cpu, or leave --device out.")
     return torch.device(kind, number) if kind == "cuda" else torch.device(kind)
 

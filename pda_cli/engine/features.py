@@ -24,7 +24,9 @@ SHARD = 256  # images in a cache file, and so the most that an interruption lose
 def load_features(backbone: Backbone, device: Device, paths: Sequence[str], digests: Sequence[str]) -> Tensor:
     """A row for each image, on the host."""
     if (needed := 4 * len(paths) * backbone.width) > psutil.virtual_memory().total:
-        raise PdaError(f"The features of {len(paths):,} images need {needed / 2**30:.0f} GiB of memory. Use --tune full.")
+        raise PdaError(
+            f"The features of {len(paths):,} images need {needed / 2**30:.0f} GiB of memory. Use --tune full."
+        )
     store = Store("features", backbone.key(), device.type, device.precision, pixels.REVISION)
     features = np.empty((len(paths), backbone.width), dtype=np.float32)
     missing: dict[str, list[int]] = {}
@@ -83,7 +85,9 @@ def _extract(
                     parts.append(run_backbone(module, augment.centre(device.put(batch)), device.dtype)[:count])
             rows = torch.cat(parts).cpu().numpy()
             if not np.isfinite(rows).all():
-                raise PdaError(f"{backbone.name} gave non-finite features. Check its weights, or --set precision=float32.")
+                raise PdaError(
+                    f"{backbone.name} gave non-finite features. Check its weights, or --set precision=float32."
+                )
             yield shard, rows
         next(images, None)  # lets it close its progress bar
     except pixels.UnreadableError:

@@ -56,7 +56,9 @@ def _saved_network(run: Run, method: str | None) -> Network:
     """A `head` run's has no backbone. A run folder never causes code to run: a plug-in's own head must be named."""
     record = run.record
     if not (name := record["head"] if record["head"] in METHODS else method):
-        raise UsageError(f"This run's head is built by a plug-in. Name its file with --method, as in {record['method']}.")
+        raise UsageError(
+            f"This run's head is built by a plug-in. Name its file with --method, as in {record['method']}."
+        )
     entry = find_method(name)
     if not record["head"] and entry.source_digest != record["plugin"]:
         raise PdaError(f"{method} is not the file that trained this run: it has been edited, or is another method.")
@@ -107,7 +109,9 @@ def own_target(run: Run) -> Images:
     return images._replace(paths=[found[digest] for digest in images.digests])
 
 
-def other_target(run: Run, on: str, target_classes: str | None, unlabelled: bool = False, root: Path | None = None) -> Images:
+def other_target(
+    run: Run, on: str, target_classes: str | None, unlabelled: bool = False, root: Path | None = None
+) -> Images:
     """By default: of a named domain, the classes of the run's own target; of a path, every image."""
     domain, classes = read_domain(on, labelled=not unlabelled, root=root), run.record["source_classes"]
     joined = join_classes(domain, classes)

@@ -56,7 +56,11 @@ class Features:
 
     def training(self, batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
         for index in batches:
-            yield self.features.index_select(0, self.device.put(index)) if self.resident else self.device.put(self.features[index])
+            yield (
+                self.features.index_select(0, self.device.put(index))
+                if self.resident
+                else self.device.put(self.features[index])
+            )
 
     def in_order(self, span: range) -> Iterator[Tensor]:
         return (self.features[chunk].to(self.device.place) for chunk in _chunks(span, 4096))
@@ -82,14 +86,18 @@ class Stream:
     def _decoded(self, batches: Iterable[Sequence[str]]) -> Iterator[Tensor]:
         read = partial(decode, size=stored_size(self.augment.size))
         with ThreadPoolExecutor(cores()) as pool:
-            yield from map(self.device.put, ahead(lambda paths: np.stack(list(pool.map(read, paths))), batches, 2, PREFETCH))
+            yield from map(
+                self.device.put, ahead(lambda paths: np.stack(list(pool.map(read, paths))), batches, 2, PREFETCH)
+            )
 
     def training(self, batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
         for pixels in self._decoded([self.paths[i] for i in index] for index in batches):
             yield self.augment.random(pixels, torch.arange(len(pixels), device=pixels.device))
 
     def in_order(self, span: range) -> Iterator[Tensor]:
-        return map(self.augment.centre, self._decoded(self.paths[chunk] for chunk in _chunks(span, _image_chunk(self.device))))
+        return map(
+            self.augment.centre, self._decoded(self.paths[chunk] for chunk in _chunks(span, _image_chunk(self.device)))
+        )
 
 
 def load_inputs(

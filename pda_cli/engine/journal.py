@@ -26,7 +26,9 @@ def to_predictions(logits: Tensor, classes: list[str], paths: list[str], labels:
     if not logits.isfinite().all():
         raise PdaError("The network's outputs are non-finite. Lower the learning rate (--set lr=...).")
     confidence, predicted = logits.softmax(1).max(1)
-    return Predictions(classes, paths, predicted.cpu().numpy(), confidence.cpu().numpy(), label_indices(labels, classes))
+    return Predictions(
+        classes, paths, predicted.cpu().numpy(), confidence.cpu().numpy(), label_indices(labels, classes)
+    )
 
 
 class Journal:
@@ -83,7 +85,9 @@ class Journal:
         return predictions, embedding
 
     def _run(self, start: int, count: int) -> list[Tensor]:
-        return run_network(self.trainer.method.network, self.trainer.inputs, range(start, start + count), "embedding", "logits")
+        return run_network(
+            self.trainer.method.network, self.trainer.inputs, range(start, start + count), "embedding", "logits"
+        )
 
     def _holdout_scores(self, target: Tensor) -> dict[str, float]:
         problem, holdout = self.plan.problem, self.plan.holdout
@@ -102,10 +106,16 @@ class Journal:
         # The first images in digest order are a fair sample, and their labels are the first in the image list.
         sample = {"source": source, "target": target[:EMBEDDING_SAMPLE]}
         half = torch.finfo(torch.float16).max
-        files.write_arrays(self.folder / files.EMBEDDINGS, {name: rows.clamp(-half, half).half().cpu().numpy() for name, rows in sample.items()})
+        files.write_arrays(
+            self.folder / files.EMBEDDINGS,
+            {name: rows.clamp(-half, half).half().cpu().numpy() for name, rows in sample.items()},
+        )
         save_tensors(self.folder / files.MODEL, self.trainer.method.network.state_dict())
         write_text(self.folder / files.PREDICTIONS, predictions.csv())
         lines = map(json.loads, self.metrics.read_bytes().splitlines())
         evaluations = [{"step": line["step"], **line["evaluation"]} for line in lines if "evaluation" in line]
-        write_json(self.folder / files.RESULT, {"seconds": round(self.earlier_seconds + seconds, 3), "evaluations": evaluations})
+        write_json(
+            self.folder / files.RESULT,
+            {"seconds": round(self.earlier_seconds + seconds, 3), "evaluations": evaluations},
+        )
         (self.folder / files.CHECKPOINT).unlink(missing_ok=True)

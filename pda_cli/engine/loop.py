@@ -116,7 +116,10 @@ class Trainer:
             self.device.seed(self.seed, STEP, self.done, self.device.rank)
             source_index, target_index = self.device.put(source), self.device.put(target)
             labels = self.domains.source_labels[source_index]
-            self._step(Batch(next(feed), labels, source_index, target_index, self._progress.fill_(progress), stage.name), progress)
+            self._step(
+                Batch(next(feed), labels, source_index, target_index, self._progress.fill_(progress), stage.name),
+                progress,
+            )
             self.done += 1
             yield self.done
 

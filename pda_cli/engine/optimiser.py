@@ -76,8 +76,15 @@ class Optimiser:
             norm = torch.nn.utils.get_total_norm([grad for updates in groups.values() for _, grad, _ in updates])
             overflow = (~norm.isfinite()).float()
         update = partial(
-            sgd, fused=True, grad_scale=self.scale, found_inf=overflow, weight_decay=settings.weight_decay,
-            momentum=settings.momentum, dampening=0.0, nesterov=settings.nesterov and settings.momentum > 0, maximize=False,
+            sgd,
+            fused=True,
+            grad_scale=self.scale,
+            found_inf=overflow,
+            weight_decay=settings.weight_decay,
+            momentum=settings.momentum,
+            dampening=0.0,
+            nesterov=settings.nesterov and settings.momentum > 0,
+            maximize=False,
         )
         for multiple, updates in groups.items():
             if updates:

@@ -128,10 +128,15 @@ class Planner:
             overrides["recipe"] = recipe_name
 
         held = _held_out(source, settings.holdout, request.seed)
-        source, holdout = source.where([not flag for flag in held]) if held else source, source.where(held) if held else Images([], [], [])
+        source, holdout = (
+            source.where([not flag for flag in held]) if held else source,
+            source.where(held) if held else Images([], [], []),
+        )
         device = describe_device(self.place, settings.precision)
         static = device.type != "cpu" or device.world > 1 or settings.compile
-        problem = Problem(backbone.width, len(split.classes), len(source.paths), len(target.paths), tune == "head", static)
+        problem = Problem(
+            backbone.width, len(split.classes), len(source.paths), len(target.paths), tune == "head", static
+        )
         deciding = {
             "method": entry.name,
             "code": code,

@@ -59,13 +59,18 @@ def execute(plan: Plan, runs: Path, force: bool = False) -> Run:
 
 def plan_inputs(plan: Plan) -> Inputs:
     sides = plan.source, plan.target, plan.holdout
-    paths, digests = [path for side in sides for path in side.paths], [digest for side in sides for digest in side.digests]
+    paths, digests = (
+        [path for side in sides for path in side.paths],
+        [digest for side in sides for digest in side.digests],
+    )
     return load_inputs(paths, digests, plan.backbone, plan.record["tune"], plan.settings.flip, plan.device)
 
 
 def build_method(plan: Plan) -> Method:
     device, settings = plan.device, plan.settings
-    backbone, classifier = plan.backbone.load() if settings.pretrained_classifier or not plan.problem.frozen else (None, None)
+    backbone, classifier = (
+        plan.backbone.load() if settings.pretrained_classifier or not plan.problem.frozen else (None, None)
+    )
     device.seed(plan.record["seed"], INIT)
     head = plan.entry.cls.build_head(settings, plan.problem)
     if settings.pretrained_classifier:
@@ -131,7 +136,9 @@ def _drive(trainer: Trainer, journal: Journal, began: float) -> None:
             logging = step % LOG_EVERY == 0 or step in (1, trainer.total)
             stopping, saving = stop.is_set(), time.monotonic() >= due
             if device.world > 1:  # the processes must agree, and talk only when they log
-                stopping, saving = device.on_any_rank(torch.tensor([stopping, saving])).tolist() if logging else (False, False)
+                stopping, saving = (
+                    device.on_any_rank(torch.tensor([stopping, saving])).tolist() if logging else (False, False)
+                )
             if logging or stopping or saving or step in evaluations:
                 terms = trainer.read_terms()
                 note = "  ".join(f"{name} {value:.3f}" for name, value in terms.items())
@@ -186,7 +193,12 @@ def _open_folder(plan: Plan, folder: Path) -> None:
     stage = folder.with_name(f".{folder.name}.tmp")
     shutil.rmtree(stage, ignore_errors=True)
     files.write_images(stage, {role: getattr(plan, role)._asdict() for role in ("source", "target", "holdout")})
-    hardware = {"device": plan.device.name(), "cpu": torch.backends.cpu.get_cpu_capability(), "cores": cores(), "system": platform.platform()}
+    hardware = {
+        "device": plan.device.name(),
+        "cpu": torch.backends.cpu.get_cpu_capability(),
+        "cores": cores(),
+        "system": platform.platform(),
+    }
     created = datetime.now(UTC).isoformat(timespec="microseconds")
     write_json(stage / files.RECORD, {**plan.record, "created": created, "versions": _versions(), "hardware": hardware})
     if folder.exists():

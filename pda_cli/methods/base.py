@@ -108,7 +108,9 @@ class Method(nn.Module):
 
 def linear_encoder(settings: Settings, problem: Problem) -> tuple[nn.Sequential, int]:
     """The usual bottleneck, and its width."""
-    encoder = nn.Sequential(FixedNorm(settings.feature_norm) if settings.feature_norm else nn.Identity(), Dropout(settings.dropout))
+    encoder = nn.Sequential(
+        FixedNorm(settings.feature_norm) if settings.feature_norm else nn.Identity(), Dropout(settings.dropout)
+    )
     if settings.bottleneck:
         encoder.append(nn.Linear(problem.width, settings.bottleneck))
     return encoder, settings.bottleneck or problem.width

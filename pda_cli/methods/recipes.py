@@ -43,7 +43,9 @@ def scaled_steps(values: Mapping[str, Any], tune: str, n_images: int) -> int:
     return int(min(max(steps, rule["least_steps"]), rule["most_steps"]))
 
 
-def apply_overrides(entry: Entry, values: Mapping[str, Any], overrides: Mapping[str, Any]) -> tuple[Settings, dict[str, Any]]:
+def apply_overrides(
+    entry: Entry, values: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> tuple[Settings, dict[str, Any]]:
     """The settings, and those of them that differ from the recipe."""
     for key in overrides:
         if key not in values:

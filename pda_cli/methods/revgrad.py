@@ -25,4 +25,7 @@ class RevGrad(Method):
 
     def losses(self, batch: Batch) -> Terms:
         both, source, _ = self.outputs(batch)
-        return {"source": F.cross_entropy(source.logits, batch.labels), "domain": self.adversarial(both.embedding, batch)}
+        return {
+            "source": F.cross_entropy(source.logits, batch.labels),
+            "domain": self.adversarial(both.embedding, batch),
+        }

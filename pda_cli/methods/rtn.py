@@ -10,7 +10,7 @@ from torch import nn
 from pda_cli.methods.base import Batch, Method, Problem, Terms
 from pda_cli.methods.dan import DanSettings
 from pda_cli.methods.losses import entropy, mmd, ramp
-from pda_cli.methods.settings import Positive, Settings, Weight
+from pda_cli.methods.settings import Positive, Weight
 from pda_cli.models.network import Head
 
 
@@ -32,7 +32,9 @@ class Rtn(Method):
 
     def setup(self) -> None:
         classes = self.problem.classes
-        self.residual = nn.Sequential(nn.Linear(classes, classes, bias=False), nn.ReLU(), nn.Linear(classes, classes, bias=False))
+        self.residual = nn.Sequential(
+            nn.Linear(classes, classes, bias=False), nn.ReLU(), nn.Linear(classes, classes, bias=False)
+        )
         for weight in self.residual.parameters():
             nn.init.normal_(weight, std=0.01)
 

@@ -24,7 +24,11 @@ from pda_cli.models.network import Output
 
 
 def selective_loss(
-    discriminators: ClassDiscriminators, features: Tensor, n_source: int, instance_weights: Tensor, class_weights: Tensor
+    discriminators: ClassDiscriminators,
+    features: Tensor,
+    n_source: int,
+    instance_weights: Tensor,
+    class_weights: Tensor,
 ) -> Tensor:
     """Equation 2, or equation 1 when every class weight is 1."""
     return discriminators(features, instance_weights * class_weights, domain_labels(features, n_source)) / len(features)

@@ -6,7 +6,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 
 def _sizes(value: object) -> object:
-    return [size for size in str(value).strip("[]").replace("-", ",").split(",") if size] if isinstance(value, str | int) else value
+    return (
+        [size for size in str(value).strip("[]").replace("-", ",").split(",") if size]
+        if isinstance(value, str | int)
+        else value
+    )
 
 
 Weight = Annotated[float, Field(ge=0)]
@@ -32,12 +36,16 @@ class Settings(BaseModel):
     bottleneck: int = Field(256, ge=0, le=16384, description="the embedding's width; 0 uses the backbone's features")
     dropout: Share = Field(0.0, description="dropout on the backbone's features")
     feature_norm: Weight = Field(0.0, description="scale the backbone's features to this length; 0 leaves them")
-    pretrained_classifier: bool = Field(False, description="with ImageNet as the source, keep the backbone's classifier")
+    pretrained_classifier: bool = Field(
+        False, description="with ImageNet as the source, keep the backbone's classifier"
+    )
     image_size: int = Field(224, ge=8, le=1024, description="the side of the crop that the backbone sees")
     flip: bool = Field(True, description="mirror training images at random (full tuning)")
     holdout: Share = Field(0.0, description="the share of the source kept for the `source` and `dev` selection rules")
     evaluations: int = Field(10, ge=1, le=1000, description="how often the target is scored during the run")
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = Field("auto", description="the backbone's arithmetic")
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = Field(
+        "auto", description="the backbone's arithmetic"
+    )
     compile: bool = Field(False, description="torch.compile the step, with CUDA graphs on a GPU")
     threads: int = Field(0, ge=0, le=1024, description="CPU threads for training; 0 uses every core")
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pda_cli.methods.adda import TwoStageSettings
 from pda_cli.methods.base import Batch, Domains, Method, Problem, Stage, Terms, linear_encoder
 from pda_cli.methods.losses import entropy
-from pda_cli.methods.settings import Count, Settings, Share, Weight
+from pda_cli.methods.settings import Count, Share, Weight
 from pda_cli.models.layers import UnitLinear
 from pda_cli.models.network import Head, without_training
 
@@ -54,7 +54,10 @@ class Shot(Method):
 
     def stages(self) -> list[Stage]:
         first, second = self.settings.stage_steps()
-        return [Stage("source", first, target=False), Stage("adapt", second, source=False, refreshes=self.settings.refreshes)]
+        return [
+            Stage("source", first, target=False),
+            Stage("adapt", second, source=False, refreshes=self.settings.refreshes),
+        ]
 
     def refresh(self, progress: float, domains: Domains) -> None:
         embedding, logits = domains.target("embedding", "logits")

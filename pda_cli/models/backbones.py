@@ -107,7 +107,9 @@ def _read_weights(path: Path) -> dict[str, Tensor]:
         state = state.get("state_dict", state.get("model", state))
         return {key.removeprefix("module."): tensor for key, tensor in state.items()}
     except Exception as error:
-        raise PdaError(f"{path} is not a .safetensors file or a plain PyTorch state dict ({type(error).__name__}).") from error
+        raise PdaError(
+            f"{path} is not a .safetensors file or a plain PyTorch state dict ({type(error).__name__})."
+        ) from error
 
 
 def _create(
@@ -140,7 +142,9 @@ def _alexnet(state: dict[str, Tensor] | None, pretrained: bool) -> tuple[nn.Modu
     model = alexnet()
     if pretrained:
         url = AlexNet_Weights.IMAGENET1K_V1.url
-        model.load_state_dict(state if state is not None else torch.hub.load_state_dict_from_url(url, check_hash=True, weights_only=True))
+        model.load_state_dict(
+            state if state is not None else torch.hub.load_state_dict_from_url(url, check_hash=True, weights_only=True)
+        )
     return model, model.classifier.pop(6)
 
 
@@ -162,7 +166,9 @@ def _timm(
     if state is not None:
         # timm loads a state dict strictly, after adapting it (position embeddings, older key names).
         options["pretrained_cfg_overlay"] = {"state_dict": state, "custom_load": False}
-        if config and not any(key.startswith(f"{config.classifier}.") and len(state[key]) == config.num_classes for key in state):
+        if config and not any(
+            key.startswith(f"{config.classifier}.") and len(state[key]) == config.num_classes for key in state
+        ):
             options["num_classes"] = 0
     model: Any = timm.create_model(name, pretrained=pretrained, **options)
     classifier = model.get_classifier()

@@ -46,7 +46,13 @@ class ClassDiscriminators(nn.Module):
     """
 
     def __init__(
-        self, classes: int, width: int, hidden: Sequence[int], routed: bool, threshold: float = 1e-4, dropout: float = 0.5
+        self,
+        classes: int,
+        width: int,
+        hidden: Sequence[int],
+        routed: bool,
+        threshold: float = 1e-4,
+        dropout: float = 0.5,
     ) -> None:
         super().__init__()
         sizes = [width, *hidden]
@@ -67,7 +73,7 @@ class ClassDiscriminators(nn.Module):
         return F.binary_cross_entropy_with_logits(logits, domains[:, None].expand_as(logits), weights, reduction="sum")
 
     def _routed(self, features: Tensor, weights: Tensor, domains: Tensor) -> Tensor:
-        owner, row = (weights.T > self.threshold).nonzero(as_tuple=True)
+        owner, row = (self.threshold < weights.T).nonzero(as_tuple=True)
         if not len(row):
             return 0 * (features.sum() + weights.sum())  # keeps a NaN visible
         layers, counts = (part.tolist() for part in owner.unique_consecutive(return_counts=True))

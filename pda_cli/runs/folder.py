@@ -4,7 +4,7 @@ import gzip
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -137,13 +137,19 @@ def _folders(runs: Path) -> list[Path]:
     if not runs.is_dir():
         return []
     paths = [os.path.join(runs, name) for name in sorted(os.listdir(runs)) if not name.startswith(".")]
-    return [Path(path) for path in paths if any(os.path.exists(os.path.join(path, name)) for name in (RECORD, RESULT, IMAGES))]
+    return [
+        Path(path)
+        for path in paths
+        if any(os.path.exists(os.path.join(path, name)) for name in (RECORD, RESULT, IMAGES))
+    ]
 
 
-def read_runs(runs: Path) -> tuple[list[Run], list[str]]:
+def read_runs(runs: Path, ids: Container[str] | None = None) -> tuple[list[Run], list[str]]:
     """Every run that can be read, and a message for each that cannot."""
     found, faults = [], []
     for path in [runs] if (runs / RECORD).exists() else _folders(runs):
+        if ids is not None and path.name not in ids:
+            continue
         try:
             found.append(Run.read(path))
         except PdaError as error:
@@ -159,7 +165,9 @@ def find_run(text: str | Path, runs: Path) -> Run:
     if len(matches) > 1:
         raise UsageError(f"{text!r} fits several runs:{bullets(path.name for path in matches[:10])}")
     if not matches:
-        raise UsageError(f"{text!r} is neither a run folder nor an id in {runs}. `pda report --format csv` lists the ids.")
+        raise UsageError(
+            f"{text!r} is neither a run folder nor an id in {runs}. `pda report --format csv` lists the ids."
+        )
     run = Run.read(matches[0])
     if not run.result:
         raise PdaError(f"The run {run.id} is {run.status}. Repeat its `pda train` command to finish it.")

@@ -29,7 +29,10 @@ class Predictions:
             return {}
         counts = np.bincount(self.labels)
         right = np.bincount(self.labels, weights=self.predicted == self.labels)
-        return {self.classes[k]: {"n": int(counts[k]), "accuracy": float(100 * right[k] / counts[k])} for k in np.flatnonzero(counts)}
+        return {
+            self.classes[k]: {"n": int(counts[k]), "accuracy": float(100 * right[k] / counts[k])}
+            for k in np.flatnonzero(counts)
+        }
 
     def class_mean(self) -> float | None:
         return None if self.labels is None else float(np.mean([row["accuracy"] for row in self.per_class().values()]))
@@ -37,7 +40,9 @@ class Predictions:
     def confusions(self, most: int = 5) -> list[dict[str, Any]]:
         pairs = [] if self.labels is None else zip(self.labels.tolist(), self.predicted.tolist(), strict=True)
         wrong = Counter(sorted(pair for pair in pairs if pair[0] != pair[1]))
-        return [{"label": self.classes[a], "predicted": self.classes[b], "n": n} for (a, b), n in wrong.most_common(most)]
+        return [
+            {"label": self.classes[a], "predicted": self.classes[b], "n": n} for (a, b), n in wrong.most_common(most)
+        ]
 
     def shares(self) -> dict[str, float]:
         """Each predicted class's share of the images, largest first."""
@@ -54,7 +59,11 @@ class Predictions:
             "estimated_classes": [name for name, share in shares.items() if share >= floor],
             "class_shares": shares,
             "least_confident": [
-                {"path": self.paths[i], "predicted": self.classes[self.predicted[i]], "confidence": float(self.confidence[i])}
+                {
+                    "path": self.paths[i],
+                    "predicted": self.classes[self.predicted[i]],
+                    "confidence": float(self.confidence[i]),
+                }
                 for i in np.argsort(self.confidence, kind="stable")[:5]
             ],
             "per_class": self.per_class(),

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pda_cli.errors import unknown
+
 Evaluation = dict[str, Any]
 
 # rule: (the logged value, +1 if higher wins). Only the oracle reads target labels.
@@ -14,6 +16,12 @@ RULES = {
     "dev": ("dev", -1),
     "oracle": ("accuracy", 1),
 }
+
+
+def rule_named(text: str) -> str:
+    if (rule := text.strip().lower()) not in RULES:
+        raise unknown("selection rule", text, RULES)
+    return rule
 
 
 def merit(evaluation: Evaluation, rule: str) -> float | None:

@@ -1,0 +1,86 @@
+"""A sweep's runs: checking them all before any starts, and doing one without letting its failure spread."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pda_cli.console import track
+from pda_cli.data.digests import check_readable
+from pda_cli.engine.device import default_tune, prepare
+from pda_cli.engine.plan import Planner, Request
+from pda_cli.engine.training import execute, is_finished, plan_inputs
+from pda_cli.errors import PdaError, unknown
+from pda_cli.methods.registry import find_method
+from pda_cli.sweep.grid import Grid
+
+
+@dataclass(frozen=True)
+class Job:
+    request: Request
+    id: str
+    title: str
+    finished: bool
+    threads: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    job: Job
+    run_dir: Path | None = None
+    error: str | None = None
+
+
+def requests(grid: Grid, tune: str) -> Iterator[Request]:
+    """Runs on one task are neighbours, so that they share its decoded images."""
+    keys = {method: list(find_method(method).cls.Settings.model_fields) for method in grid.methods}
+    known = list(dict.fromkeys(key for names in keys.values() for key in names))
+    if strangers := [key for key in grid.set if key not in known]:
+        raise unknown("setting for these methods", strangers[0], known)
+    weights = Path(grid.weights) if grid.weights else None
+    for task in grid.task_list():
+        for method in grid.methods:
+            for overrides in grid.settings_for(keys[method]):
+                for seed in grid.seeds:
+                    yield Request(method, task, grid.backbone, weights, tune, seed, overrides, grid.recipe)
+
+
+def plan_jobs(grid: Grid, planner: Planner, runs: Path, force: bool) -> list[Job]:
+    """Raises on the first mistake in the data or the settings. Requests that are the same run count once."""
+    jobs = {}
+    for request in track(requests(grid, grid.tune or default_tune(planner.place)), "Checking runs"):
+        plan = planner.plan(request)
+        record = plan.record
+        draw = "" if record["split_seed"] is None else f", draw {record['split_seed']}"
+        changed = "".join(f", {key}={value}" for key, value in record["overrides"].items())
+        classes = len(record["target_classes"]) or "unknown"
+        title = f"{record['method']}, {record['source']} → {record['target']} ({classes} classes{draw}), seed {request.seed}{changed}"
+        jobs[plan.id] = Job(request, plan.id, title, not force and is_finished(plan, runs), plan.settings.threads)
+    return list(jobs.values())
+
+
+def load_data(jobs: list[Job], planner: Planner) -> None:
+    """Decode every image, or compute its features with all the cores, so that bad files are named before any run."""
+    seen: set[tuple[object, ...]] = set()
+    for job in jobs:
+        request = job.request
+        key = (
+            request.task,
+            request.method == "alexnet",
+            *(str(request.overrides.get(name)) for name in ("image_size", "precision")),
+        )
+        if key not in seen:
+            seen.add(key)
+            plan = planner.plan(request)
+            prepare(plan.device)
+            if plan.problem.frozen:
+                plan_inputs(plan)
+            else:
+                for side in (plan.source, plan.target, plan.holdout):
+                    check_readable(side.paths, side.digests)
+
+
+def do_job(job: Job, planner: Planner, runs: Path, force: bool) -> Outcome:
+    try:
+        return Outcome(job, execute(planner.plan(job.request), runs, force).path)
+    except Exception as error:  # a plug-in can raise anything, and the other runs must go on
+        return Outcome(job, error=str(error) if isinstance(error, PdaError) else f"{type(error).__name__}: {error}")
