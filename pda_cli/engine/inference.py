@@ -16,7 +16,7 @@ from pda_cli.data.splits import Task, choose_classes
 from pda_cli.engine.augment import Augment
 from pda_cli.engine.checkpoints import load_tensors
 from pda_cli.engine.device import describe_device, find_device, prepare, threads
-from pda_cli.engine.inputs import load_inputs
+from pda_cli.engine.inputs import load_inputs, standardise_features
 from pda_cli.engine.journal import to_predictions
 from pda_cli.engine.loop import run_network
 from pda_cli.engine.plan import Images
@@ -64,10 +64,10 @@ def _saved_network(run: Run, method: str | None) -> Network:
         raise PdaError(f"{method} is not the file that trained this run: it has been edited, or is another method.")
     fields = entry.cls.Settings.model_fields
     settings = entry.cls.Settings(**{key: value for key, value in record["settings"].items() if key in fields})
-    head = entry.cls.build_head(settings, Problem(**record["problem"]))
-    network = Network(_backbone(run, None).architecture() if record["tune"] == "full" else None, head)
+    backbone = _backbone(run, None).architecture() if record["tune"] == "full" else None
+    network = entry.cls.build_network(backbone, settings, Problem(**record["problem"]))
     load_tensors(run.path / MODEL, network.state_dict())
-    return network.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    return network.eval()
 
 
 def load_classifier(run: Run, method: str | None = None, weights: Path | None = None) -> Classifier:
@@ -87,6 +87,8 @@ def label_images(
     network.dtype = device.dtype
     inputs = load_inputs(images.paths, images.digests, _backbone(run, weights), run.record["tune"], False, device)
     with threads(settings["threads"]):
+        if network.standardise:
+            standardise_features(inputs, network.standardise)
         (logits,) = run_network(network, inputs, range(len(images.paths)), "logits")
     return to_predictions(logits, run.record["source_classes"], images.paths, images.labels)
 

@@ -20,6 +20,7 @@ from pda_cli.engine.augment import Augment
 from pda_cli.engine.device import Device
 from pda_cli.engine.features import load_features
 from pda_cli.models.backbones import Backbone
+from pda_cli.models.layers import Standardise
 
 HOST_PIXEL_BYTES = 3 * 2**30
 PREFETCH = 3  # batches
@@ -113,6 +114,13 @@ def load_inputs(
     say(f"{len(paths):,} images do not fit in memory, so they are read from their files as they are needed.")
     check_readable(paths, digests)
     return Stream(paths, augment, device)
+
+
+def standardise_features(inputs: Inputs, standardise: Standardise) -> None:
+    """Once and in place, instead of at every step."""
+    assert isinstance(inputs, Features)
+    for chunk in inputs.features.split(4096):
+        chunk.copy_(standardise(chunk))
 
 
 @lru_cache(maxsize=1)  # a sweep's runs on one task decode once; the digests are in the key so that none is stale

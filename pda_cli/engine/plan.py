@@ -124,6 +124,8 @@ class Planner:
                 "pretrained_classifier needs ImageNet as the source, a backbone and a method with a plain "
                 "1,000-class classifier, and no bottleneck. Add --set pretrained_classifier=false."
             )
+        if settings.feature_norm and tune == "full":
+            raise UsageError("feature_norm standardises frozen features, so it goes with --tune head.")
         if recipe_name != split.benchmark:
             overrides["recipe"] = recipe_name
 

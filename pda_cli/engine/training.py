@@ -20,7 +20,7 @@ from pda_cli import __version__
 from pda_cli.console import progress, say
 from pda_cli.data.pixels import cores
 from pda_cli.engine.device import prepare, threads
-from pda_cli.engine.inputs import Inputs, load_inputs
+from pda_cli.engine.inputs import Inputs, load_inputs, standardise_features
 from pda_cli.engine.journal import Journal
 from pda_cli.engine.loop import INIT, Trainer
 from pda_cli.engine.plan import Plan
@@ -28,7 +28,6 @@ from pda_cli.errors import PdaError
 from pda_cli.files import write_json
 from pda_cli.methods.base import Method
 from pda_cli.models.backbones import SMALL_CNN
-from pda_cli.models.network import Network
 from pda_cli.runs import folder as files
 from pda_cli.runs.folder import Run
 from pda_cli.runs.scoring import label_indices
@@ -72,20 +71,22 @@ def build_method(plan: Plan) -> Method:
         plan.backbone.load() if settings.pretrained_classifier or not plan.problem.frozen else (None, None)
     )
     device.seed(plan.record["seed"], INIT)
-    head = plan.entry.cls.build_head(settings, plan.problem)
+    network = plan.entry.cls.build_network(None if plan.problem.frozen else backbone, settings, plan.problem)
+    network.dtype = device.dtype
     if settings.pretrained_classifier:
         assert isinstance(classifier, nn.Linear)
-        head.classifier.load_state_dict(classifier.state_dict())
-    if backbone is not None:
-        backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    network = Network(None if plan.problem.frozen else backbone, head, device.dtype)
+        network.head.classifier.load_state_dict(classifier.state_dict())
     return plan.entry.cls(network, settings, plan.problem).to(device.place)
 
 
 def build_trainer(plan: Plan, inputs: Inputs) -> Trainer:
     labels = label_indices(plan.source.labels, plan.record["source_classes"])
     assert labels is not None
-    return Trainer(build_method(plan), inputs, labels, plan.record["seed"], plan.device)
+    method = build_method(plan)
+    if standardise := method.network.standardise:
+        standardise.fit(inputs.in_order(range(plan.problem.n_source)))
+        standardise_features(inputs, standardise)
+    return Trainer(method, inputs, labels, plan.record["seed"], plan.device)
 
 
 def _announce(plan: Plan) -> None:

@@ -53,7 +53,6 @@ def critic_scores(source: Tensor, target: Tensor, hidden: list[int], steps: int,
 
 
 class ReweightingSettings(Settings):
-    radius: Positive = Field(10.0, description="the length of every embedding")
     smoothing: Share = Field(0.1, description="label smoothing on the source")
     rho: Weight = Field(5.0, description="the most that the source's weights may vary: mean (w − 1)²")
     refreshes: Count = Field(8, description="how many times in the run the source's weights are set")
@@ -71,9 +70,8 @@ class Reweighting(Method):
 
     @classmethod
     def build_head(cls, settings: Settings, problem: Problem) -> Head:
-        assert isinstance(settings, ReweightingSettings)
         encoder, width = linear_encoder(settings, problem)
-        return Head(encoder.append(FixedNorm(settings.radius)), UnitLinear(width, problem.classes), width)
+        return Head(encoder, UnitLinear(width, problem.classes), width)
 
     def setup(self) -> None:
         self.register_buffer("source_weights", torch.ones(self.problem.n_source))

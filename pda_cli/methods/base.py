@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from pda_cli.methods.settings import Settings
-from pda_cli.models.layers import Dropout, FixedNorm
+from pda_cli.models.layers import Dropout, FixedNorm, Standardise
 from pda_cli.models.network import Head, Network, Output
 
 Terms = dict[str, Tensor]
@@ -75,6 +75,12 @@ class Method(nn.Module):
         self.setup()
 
     @classmethod
+    def build_network(cls, backbone: nn.Module | None, settings: Settings, problem: Problem) -> Network:
+        standardise = Standardise(problem.width, settings.feature_norm) if settings.feature_norm else None
+        network = Network(backbone, standardise, cls.build_head(settings, problem))
+        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @classmethod
     def build_head(cls, settings: Settings, problem: Problem) -> Head:
         encoder, width = linear_encoder(settings, problem)
         return Head(encoder, nn.Linear(width, problem.classes), width)
@@ -108,11 +114,11 @@ class Method(nn.Module):
 
 def linear_encoder(settings: Settings, problem: Problem) -> tuple[nn.Sequential, int]:
     """The usual bottleneck, and its width."""
-    encoder = nn.Sequential(
-        FixedNorm(settings.feature_norm) if settings.feature_norm else nn.Identity(), Dropout(settings.dropout)
-    )
+    encoder = nn.Sequential(Dropout(settings.dropout))
     if settings.bottleneck:
         encoder.append(nn.Linear(problem.width, settings.bottleneck))
+    if settings.radius:
+        encoder.append(FixedNorm(settings.radius))
     return encoder, settings.bottleneck or problem.width
 
 

@@ -34,8 +34,9 @@ class Settings(BaseModel):
     nesterov: bool = Field(True, description="Nesterov's form of momentum")
     weight_decay: Weight = Field(5e-4, description="L2 penalty")
     bottleneck: int = Field(256, ge=0, le=16384, description="the embedding's width; 0 uses the backbone's features")
+    radius: Weight = Field(0.0, description="scale each embedding to this length; 0 leaves it")
     dropout: Share = Field(0.0, description="dropout on the backbone's features")
-    feature_norm: Weight = Field(0.0, description="scale the backbone's features to this length; 0 leaves them")
+    feature_norm: Weight = Field(0.0, description="centre frozen features and scale them to this length; 0 leaves them")
     pretrained_classifier: bool = Field(
         False, description="with ImageNet as the source, keep the backbone's classifier"
     )

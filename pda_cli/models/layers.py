@@ -1,6 +1,6 @@
 """Small layers that heads and discriminators share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import torch
@@ -37,6 +37,28 @@ class FixedNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x * (self.radius / torch.linalg.vector_norm(x, dim=1, keepdim=True).clamp_min(1e-12))
+
+
+class Standardise(nn.Module):
+    """Centre frozen features' directions on the source's mean, and scale them to one length.
+
+    One learning rate then suits every backbone. Centring also removes the direction that all images share, along
+    which an entropy or adversarial term can push a whole domain into one class.
+    """
+
+    mean: Tensor
+
+    def __init__(self, width: int, length: float) -> None:
+        super().__init__()
+        self.length = length
+        self.register_buffer("mean", torch.zeros(width))
+
+    def fit(self, chunks: Iterable[Tensor]) -> None:
+        sums, counts = zip(*((F.normalize(chunk, dim=1).sum(0), len(chunk)) for chunk in chunks), strict=True)
+        self.mean.copy_(torch.stack(sums).sum(0) / sum(counts))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.length * F.normalize(F.normalize(x, dim=1) - self.mean.to(x.device), dim=1)
 
 
 class UnitLinear(nn.Linear):

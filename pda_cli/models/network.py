@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from pda_cli.models.layers import Standardise
+
 
 class Output(NamedTuple):
     features: Tensor  # the backbone's
@@ -23,16 +25,20 @@ class Head(nn.Module):
 
 
 class Network(nn.Module):
-    """With no backbone, its input is cached features."""
+    """With no backbone, its input is cached features that have been through `standardise` already."""
 
-    def __init__(self, backbone: nn.Module | None, head: Head, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(self, backbone: nn.Module | None, standardise: Standardise | None, head: Head) -> None:
         super().__init__()
         self.backbone = backbone
+        self.standardise = standardise
         self.head = head
-        self.dtype = dtype
+        self.dtype = torch.float32  # of the backbone's arithmetic
 
     def features(self, inputs: Tensor) -> Tensor:
-        return inputs if self.backbone is None else run_backbone(self.backbone, inputs, self.dtype)
+        if self.backbone is None:
+            return inputs
+        features = run_backbone(self.backbone, inputs, self.dtype)
+        return self.standardise(features) if self.standardise else features
 
     def forward(self, inputs: Tensor) -> Output:
         features = self.features(inputs)

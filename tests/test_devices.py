@@ -1,0 +1,126 @@
+"""The GPU's step: on the meta device and the tracer where there is no GPU, and for real where there is."""
+
+import dataclasses
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, record, small_batch, small_method
+from safetensors.torch import load_file
+
+from pda_cli.data.splits import Task
+from pda_cli.engine import loop
+from pda_cli.engine.augment import Augment
+from pda_cli.engine.device import choose_precision
+from pda_cli.engine.inputs import Pixels
+from pda_cli.engine.plan import Planner, Request
+from pda_cli.engine.training import build_method
+from pda_cli.methods.jumbot import TransportMethod
+from pda_cli.methods.registry import METHODS
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+@pytest.mark.parametrize("name", METHODS)
+def test_the_step_reads_nothing_back_and_mixes_no_devices(toy, monkeypatch, name, precision):
+    """A meta tensor has no values, so any host read or stray CPU tensor in a step raises."""
+    meta = torch.device("meta")
+    settings = {"steps": 4, "batch_size": 8, "image_size": 16}
+    plan = Planner(meta).plan(Request(name, Task(str(toy.source), str(toy.target)), "small-cnn", overrides=settings))
+    assert plan.problem.static and plan.record["tune"] == "full"
+    method = build_method(plan)
+    # Periodic passes, logging and the transport solver are allowed to read.
+    monkeypatch.setattr(loop.Trainer, "_pass", lambda *arguments: None)
+    monkeypatch.setattr(loop.Trainer, "read_terms", lambda self: {})
+    monkeypatch.setattr(TransportMethod, "plan", lambda self, cost, progress: torch.empty_like(cost))
+    device = dataclasses.replace(plan.device, precision=precision)
+    pixels = Pixels(torch.empty(96, 18, 18, 3, dtype=torch.uint8, device=meta), Augment(plan.backbone, True, meta), device)
+    trainer = loop.Trainer(method, pixels, np.arange(60) % 5, 0, device)
+    assert list(trainer.steps()) == [1, 2, 3, 4]
+    assert all(tensor.is_meta for tensor in trainer.state().values())
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_the_step_traces_as_one_graph_and_never_recompiles(name, monkeypatch):
+    monkeypatch.setattr(TransportMethod, "plan", lambda self, cost, progress: torch.ones_like(cost))
+    method = small_method(name, backbone=torch.nn.Linear(7, 7)).train()
+    for stage in method.stages():
+        torch.compiler.reset()
+        graphs = []
+        step = torch.compile(loop.Objective(method), fullgraph=True, backend=lambda graph, _, seen=graphs: seen.append(1) or graph)
+        for progress in (0.1, 0.5, 0.9):
+            sum(step(small_batch(stage.name, 8 * stage.source, 8 * stage.target, progress)).values()).backward()
+        assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("method", ["san", "jumbot"])
+def test_compiled_training_learns(pda, toy, monkeypatch, method):
+    compile = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda module, mode: compile(module, backend="aot_eager"))  # needs no compiler
+    assert pda(*toy.train(method, "--set", "compile=true", steps=40)).json["accuracy"] > 90
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_half_precision_learns(pda, toy, precision):
+    trained = pda(*toy.train("san", "--set", f"precision={precision}", tune="full", steps=40)).json
+    assert trained["accuracy"] > 90 and record(trained["run_dir"])["precision"] == precision
+
+
+@pytest.mark.parametrize(("capability", "precision"), [((7, 5), "float16"), ((8, 0), "bfloat16")])
+def test_older_gpus_get_float16(monkeypatch, capability, precision):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    assert choose_precision(torch.device("cuda"), "auto") == precision
+
+
+def test_two_processes_share_one_run_and_its_class_weights(pda, toy):
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    worker = ROOT / "tests" / "ddp_worker.py"
+    done = subprocess.run([*launch, worker, *map(str, toy.train("METHOD", tune="full", steps=30))], capture_output=True, text=True, timeout=280)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count('"run_dir"') == 4  # only the first process prints
+    for method in ("san", "adda", "arpm", "shot"):
+        first, second = (load_file(f"{method}-{rank}.safetensors") for rank in range(2))
+        torch.testing.assert_close(first, second, rtol=0, atol=0)
+        (run_dir,) = Path("runs").glob(f"{method}-*")
+        assert record(run_dir)["world_size"] == 2
+        assert pda("evaluate", run_dir, "--json").json["accuracy"] > 60
+    assert load_file("san-0.safetensors")["target_mass"].sum() == pytest.approx(30 * 16)  # both halves of each batch
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tune", ["head", "full"])
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_learns_on_a_gpu(pda, toy, method, tune):
+    more = ["--set", "mmd_weight=0.1"] if method in ("dan", "rtn") else []
+    trained = pda(*toy.train(method, "--set", "lr=0.02", *more, tune=tune, steps=60, device="cuda")).json
+    assert trained["accuracy"] >= 60
+    assert pda("evaluate", trained["run_dir"], "--device", "cuda", "--json").json["accuracy"] == trained["accuracy"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("setting", ["compile=true", "precision=float16"])
+def test_gpu_options_learn(pda, toy, setting):
+    assert pda(*toy.train("san", "--set", setting, tune="full", steps=60, device="cuda")).json["accuracy"] > 90
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["san", "revgrad", "dan", "rtn"])
+def test_a_gpu_step_never_waits_for_the_device(toy, name):
+    from pda_cli.engine.training import build_trainer, plan_inputs
+
+    plan = Planner("cuda").plan(Request(name, Task(str(toy.source), str(toy.target)), "small-cnn"))
+    steps = build_trainer(plan, plan_inputs(plan)).steps()
+    assert [next(steps) for _ in range(3)] == [1, 2, 3]
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert next(steps) == 4
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def test_a_missing_gpu_is_named(pda, toy):
+    assert "no device 'cuda:99'" in pda(*toy.train(device="cuda:99"), code=1).err
