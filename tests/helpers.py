@@ -69,7 +69,9 @@ def small_method(name, static=True, backbone=None, width=7, **overrides):
     torch.manual_seed(0)
     cls = find_method(name).cls
     values = {"bottleneck": 6, "discriminator": [8, 4], "critic": [8], "critic_steps": 3} | overrides
-    settings = cls.Settings(**{key: value for key, value in values.items() if key in cls.Settings.model_fields})
+    settings = cls.settings_type()(
+        **{key: value for key, value in values.items() if key in cls.settings_type().model_fields}
+    )
     problem = Problem(width, classes=5, n_source=30, n_target=20, frozen=backbone is None, static=static)
     return cls(cls.build_network(backbone, settings, problem), settings, problem).double().eval()
 

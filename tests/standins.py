@@ -49,7 +49,9 @@ def visda2017(root):
 
 def imagenet(root, sorted_validation=False):
     """The 84 shared classes have their real names, at their real places among 1,000."""
-    known = {int(row["imagenet_index"]): row["imagenet"] for row in DATASETS["caltech256"].table.values() if row["imagenet"]}
+    known = {
+        int(row["imagenet_index"]): row["imagenet"] for row in DATASETS["caltech256"].table.values() if row["imagenet"]
+    }
     numbers = itertools.count(1)
     for index in range(1000):
         numbers = itertools.count(int(known[index][1:])) if index in known else numbers

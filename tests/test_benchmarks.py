@@ -17,8 +17,31 @@ from pda_cli.methods.recipes import RECIPES, recipe
 from pda_cli.methods.registry import METHODS, find_method
 
 pytestmark = pytest.mark.xdist_group("stand-ins")
-TEN = ["back_pack", "bike", "calculator", "headphones", "keyboard", "laptop_computer", "monitor", "mouse", "mug", "projector"]
-QUICK = ["--backbone", "small-cnn", "--tune", "head", "--steps", 2, "--set", "image_size=8", "--set", "evaluations=1", "--json"]
+TEN = [
+    "back_pack",
+    "bike",
+    "calculator",
+    "headphones",
+    "keyboard",
+    "laptop_computer",
+    "monitor",
+    "mouse",
+    "mug",
+    "projector",
+]
+QUICK = [
+    "--backbone",
+    "small-cnn",
+    "--tune",
+    "head",
+    "--steps",
+    2,
+    "--set",
+    "image_size=8",
+    "--set",
+    "evaluations=1",
+    "--json",
+]
 
 
 @pytest.fixture(scope="module")
@@ -70,9 +93,20 @@ def test_one_task_of_each_benchmark_trains_and_is_reported(pda, data):
         source, target = entry.tasks[0].split(":")
         pda("train", "--method", "san", "--source", source, "--target", target, *QUICK)
     reported = {row["benchmark"]: row["task"] for row in rows(pda("report", "--format", "csv").out)}
-    assert list(map(reported.get, BENCHMARKS)) == ["A 31 → W 10", "C 256 → W 10", "I 1000 → C 84", "Ar 65 → Cl 25", "S 12 → R 6"]
+    assert list(map(reported.get, BENCHMARKS)) == [
+        "A 31 → W 10",
+        "C 256 → W 10",
+        "I 1000 → C 84",
+        "Ar 65 → Cl 25",
+        "S 12 → R 6",
+    ]
     assert "mean of the classes' accuracies" in pda("report").out
-    assert [line.split()[0] for line in pda("list").out.splitlines() if " yes " in line] == ["office31", "caltech256", "officehome", "visda2017"]
+    assert [line.split()[0] for line in pda("list").out.splitlines() if " yes " in line] == [
+        "office31",
+        "caltech256",
+        "officehome",
+        "visda2017",
+    ]
 
 
 def test_an_imagenet_source_starts_from_the_pretrained_classifier(pda, data):
@@ -81,17 +115,26 @@ def test_an_imagenet_source_starts_from_the_pretrained_classifier(pda, data):
     state = timm.create_model("test_resnet").state_dict()
     save_file(state, "w.safetensors")
     options = [*QUICK, "--backbone", "test_resnet", "--weights", "w.safetensors", "--set", "lr=1e-12"]
-    run_dir = pda("train", "--method", "san", "--source", "imagenet", "--target", "caltech256", *options).json["run_dir"]
-    torch.testing.assert_close(load_file(Path(run_dir, "model.safetensors"))["head.classifier.weight"], state["fc.weight"])
+    run_dir = pda("train", "--method", "san", "--source", "imagenet", "--target", "caltech256", *options).json[
+        "run_dir"
+    ]
+    torch.testing.assert_close(
+        load_file(Path(run_dir, "model.safetensors"))["head.classifier.weight"], state["fc.weight"]
+    )
 
 
 def test_named_tasks_lists_and_other_domains(pda, data):
     task = ["--source", "dslr", "--target", "webcam"]
     trained = pda("train", "--method", "dan", *task, *QUICK).json
     assert pda("train", "--method", "dan", *task, "--target-classes", 10, *QUICK).json == trained
-    assert pda("train", "--method", "dan", *task, "--target-classes", ",".join(TEN[::-1]).upper(), *QUICK).json == trained
+    assert (
+        pda("train", "--method", "dan", *task, "--target-classes", ",".join(TEN[::-1]).upper(), *QUICK).json == trained
+    )
     pda("split", *task, "--out", "lists")
-    assert pda("train", "--method", "dan", "--source", "lists/source.txt", "--target", "lists/target.txt", *QUICK).json == trained
+    assert (
+        pda("train", "--method", "dan", "--source", "lists/source.txt", "--target", "lists/target.txt", *QUICK).json
+        == trained
+    )
     assert record(trained["run_dir"])["benchmark"] == "office31"
     assert pda("evaluate", trained["run_id"], "--on", "amazon", "--json").json["n_target"] == 958
     assert pda("evaluate", trained["run_id"], "--on", "dslr", "--target-classes", 31, "--json").json["n_target"] == 498
@@ -115,17 +158,19 @@ def test_missing_data_says_how_to_get_it(pda):
 @given(st.integers(1, 30), st.none() | st.integers(0, 1000))
 def test_class_subsets_are_nested(count, seed):
     classes = [f"c{index}" for index in range(31)]
-    smaller, larger = (choose_classes(Task("", "", str(n), seed), classes, classes[5:15], {})[0] for n in (count, count + 1))
+    smaller, larger = (
+        choose_classes(Task("", "", str(n), seed), classes, classes[5:15], {})[0] for n in (count, count + 1)
+    )
     assert len(set(smaller)) == count and set(smaller) < set(larger)
     assert seed is not None or set(smaller) <= set(classes[5:15]) or set(smaller) > set(classes[5:15])
 
 
 def test_a_seeded_draw_never_changes():
-    assert choose_classes(Task("", "", "3", 100), list("abcdefgh"), [], {}) == (['c', 'b', 'f'], "3 random")
+    assert choose_classes(Task("", "", "3", 100), list("abcdefgh"), [], {}) == (["c", "b", "f"], "3 random")
 
 
 def test_every_recipe_resolves_and_has_no_stray_key():
-    fields = {name: set(find_method(name).cls.Settings.model_fields) for name in METHODS}
+    fields = {name: set(find_method(name).cls.settings_type().model_fields) for name in METHODS}
     for tune, mode in RECIPES.items():
         for section in [mode, *mode["benchmarks"].values(), *mode["backbones"].values()]:
             assert set(section) - {"methods", "benchmarks", "backbones", "scaling"} <= set().union(*fields.values())

@@ -1,6 +1,7 @@
 """The GPU's step: on the meta device and the tracer where there is no GPU, and for real where there is."""
 
 import dataclasses
+import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +19,6 @@ from pda_cli.engine.device import choose_precision
 from pda_cli.engine.inputs import Pixels
 from pda_cli.engine.plan import Planner, Request
 from pda_cli.engine.training import build_method
-from pda_cli.methods.jumbot import TransportMethod
 from pda_cli.methods.registry import METHODS
 
 
@@ -31,25 +31,33 @@ def test_the_step_reads_nothing_back_and_mixes_no_devices(toy, monkeypatch, name
     plan = Planner(meta).plan(Request(name, Task(str(toy.source), str(toy.target)), "small-cnn", overrides=settings))
     assert plan.problem.static and plan.record["tune"] == "full"
     method = build_method(plan)
-    # Periodic passes, logging and the transport solver are allowed to read.
+    # Periodic passes and logging are allowed to read.
     monkeypatch.setattr(loop.Trainer, "_pass", lambda *arguments: None)
     monkeypatch.setattr(loop.Trainer, "read_terms", lambda self: {})
-    monkeypatch.setattr(TransportMethod, "plan", lambda self, cost, progress: torch.empty_like(cost))
+
+    def fused_sgd(*lists, grad_scale, found_inf, lr, **options):  # torch has no meta kernel for it
+        assert all(t.is_meta for t in [*itertools.chain(*lists), grad_scale, found_inf] if t is not None)
+        assert all(p.stride() == g.stride() == m.stride() for p, g, m in zip(*lists, strict=True))
+
+    monkeypatch.setattr(torch, "_fused_sgd_", fused_sgd)
     device = dataclasses.replace(plan.device, precision=precision)
-    pixels = Pixels(torch.empty(96, 18, 18, 3, dtype=torch.uint8, device=meta), Augment(plan.backbone, True, meta), device)
+    pixels = Pixels(
+        torch.empty(96, 18, 18, 3, dtype=torch.uint8, device=meta), Augment(plan.backbone, True, meta), device
+    )
     trainer = loop.Trainer(method, pixels, np.arange(60) % 5, 0, device)
     assert list(trainer.steps()) == [1, 2, 3, 4]
     assert all(tensor.is_meta for tensor in trainer.state().values())
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_the_step_traces_as_one_graph_and_never_recompiles(name, monkeypatch):
-    monkeypatch.setattr(TransportMethod, "plan", lambda self, cost, progress: torch.ones_like(cost))
+def test_the_step_traces_as_one_graph_and_never_recompiles(name):
     method = small_method(name, backbone=torch.nn.Linear(7, 7)).train()
     for stage in method.stages():
         torch.compiler.reset()
         graphs = []
-        step = torch.compile(loop.Objective(method), fullgraph=True, backend=lambda graph, _, seen=graphs: seen.append(1) or graph)
+        step = torch.compile(
+            loop.Objective(method), fullgraph=True, backend=lambda graph, _, seen=graphs: seen.append(1) or graph
+        )
         for progress in (0.1, 0.5, 0.9):
             sum(step(small_batch(stage.name, 8 * stage.source, 8 * stage.target, progress)).values()).backward()
         assert len(graphs) == 1
@@ -58,7 +66,9 @@ def test_the_step_traces_as_one_graph_and_never_recompiles(name, monkeypatch):
 @pytest.mark.parametrize("method", ["san", "jumbot"])
 def test_compiled_training_learns(pda, toy, monkeypatch, method):
     compile = torch.compile
-    monkeypatch.setattr(torch, "compile", lambda module, mode: compile(module, backend="aot_eager"))  # needs no compiler
+    monkeypatch.setattr(
+        torch, "compile", lambda module, mode: compile(module, backend="aot_eager")
+    )  # needs no compiler
     assert pda(*toy.train(method, "--set", "compile=true", steps=40)).json["accuracy"] > 90
 
 
@@ -79,7 +89,12 @@ def test_two_processes_share_one_run_and_its_class_weights(pda, toy):
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     worker = ROOT / "tests" / "ddp_worker.py"
-    done = subprocess.run([*launch, worker, *map(str, toy.train("METHOD", tune="full", steps=30))], capture_output=True, text=True, timeout=280)
+    done = subprocess.run(
+        [*launch, worker, *map(str, toy.train("METHOD", tune="full", steps=30))],
+        capture_output=True,
+        text=True,
+        timeout=280,
+    )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count('"run_dir"') == 4  # only the first process prints
     for method in ("san", "adda", "arpm", "shot"):

@@ -23,12 +23,17 @@ from pda_cli.data.catalogue import DATASETS
 
 CLASSES = ("back_pack", "bike", "mug")
 DOMAINS = ("amazon", "dslr", "webcam")
-PADDING = b"".join(hashlib.sha256(str(n).encode()).digest() for n in range(12_000))  # so that there is something to resume
+PADDING = b"".join(
+    hashlib.sha256(str(n).encode()).digest() for n in range(12_000)
+)  # so that there is something to resume
 
 
 def files(pattern="{domain}/images/{label}/{n}.jpg", shift=0):
     places = [(domain, label, n) for domain in DOMAINS for label in CLASSES for n in range(2)]
-    return {pattern.format(domain=d, Domain=d.title(), label=c, n=n): image_bytes(i + shift) for i, (d, c, n) in enumerate(places)}
+    return {
+        pattern.format(domain=d, Domain=d.title(), label=c, n=n): image_bytes(i + shift)
+        for i, (d, c, n) in enumerate(places)
+    }
 
 
 def pack(members, kind="tar.gz"):
@@ -57,7 +62,10 @@ def mirrors(monkeypatch):
     for domain in DOMAINS:
         for label in CLASSES:
             digests = sorted(hashlib.sha256(files()[f"{domain}/images/{label}/{n}.jpg"]).hexdigest() for n in range(2))
-            table[label] |= {domain: "2", f"{domain}_digest": hashlib.sha256("".join(digests).encode()).hexdigest()[:16]}
+            table[label] |= {
+                domain: "2",
+                f"{domain}_digest": hashlib.sha256("".join(digests).encode()).hexdigest()[:16],
+            }
     vars(dataset)["table"] = table
     monkeypatch.setitem(DATASETS, "office31", dataset)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -74,7 +82,13 @@ class Handler(BaseHTTPRequestHandler):
         first = len(self.server.ranges) == 1
         if "missing" in habits:
             return self.send_error(404)
-        body = b"<html>Quota exceeded</html>" if {"page", "disguised"} & set(habits) else body[:-99] if "short" in habits else body
+        body = (
+            b"<html>Quota exceeded</html>"
+            if {"page", "disguised"} & set(habits)
+            else body[:-99]
+            if "short" in habits
+            else body
+        )
         start = int(self.headers["Range"][6:-1]) if self.headers["Range"] and "norange" not in habits else 0
         self.send_response(206 if start else 200)
         self.send_header("Content-Type", "text/html; charset=utf-8" if "page" in habits else "application/octet-stream")
@@ -108,7 +122,9 @@ def serve(mirrors):
 
 def assert_whole(home):
     folder = home / "data" / "office31"
-    assert {str(p.relative_to(folder)): data for p, data in snapshot(folder).items()} == files("{domain}/{label}/{n}.jpg")
+    assert {str(p.relative_to(folder)): data for p, data in snapshot(folder).items()} == files(
+        "{domain}/{label}/{n}.jpg"
+    )
     assert not (home / "data" / ".work" / "office31").exists()
 
 
@@ -130,7 +146,12 @@ def test_mirrors_are_tried_in_turn(pda, serve, home):
 @pytest.mark.parametrize(
     ("habit", "md5", "cause"),
     [("missing", None, "HTTP 404"), ("page", None, "web page"), ("disguised", None, "not a whole tar or zip")]
-    + [("good", "0" * 32, "wrong checksum"), ("short", None, "cut short"), ("dead", None, "dropped"), ("huge", None, "limit")],
+    + [
+        ("good", "0" * 32, "wrong checksum"),
+        ("short", None, "cut short"),
+        ("dead", None, "dropped"),
+        ("huge", None, "limit"),
+    ],
 )
 def test_a_failed_download_names_the_cause_and_installs_nothing(pda, serve, home, habit, md5, cause):
     serve(habit, md5=md5)
@@ -205,7 +226,9 @@ def test_an_archive_for_each_domain(pda, home):
     for domain in DOMAINS:
         members = {name.removeprefix(f"{domain}/"): data for name, data in files().items() if name.startswith(domain)}
         put(Path(f"zips/{domain}.zip"), pack(members, "zip"))
-    assert "for webcam" in pda("download", "office31", "--from", "zips/amazon.zip", "--from", "zips/dslr.zip", code=1).err
+    assert (
+        "for webcam" in pda("download", "office31", "--from", "zips/amazon.zip", "--from", "zips/dslr.zip", code=1).err
+    )
     pda("download", "office31", "--from", "zips")
     assert_whole(home)
 
@@ -239,7 +262,12 @@ def test_members_cannot_land_outside(pda, tmp_path, kind, name):
 def test_a_link_leads_no_member_outside(pda, tmp_path, home):
     link = tarfile.TarInfo("door")
     link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
-    pda("download", "office31", "--from", put(Path("a.tar"), pack({"door": link, "door/out.jpg": b"x"} | files(), "tar")))
+    pda(
+        "download",
+        "office31",
+        "--from",
+        put(Path("a.tar"), pack({"door": link, "door/out.jpg": b"x"} | files(), "tar")),
+    )
     assert not list(tmp_path.rglob("out.jpg"))
     assert_whole(home)
 

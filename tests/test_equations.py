@@ -52,7 +52,9 @@ def mmd(rows, n):
     width = mean(d for i, row in enumerate(distance) for j, d in enumerate(row) if i != j).detach()
 
     def block(these, those):
-        return mean(sum(torch.exp(-distance[i][j] / (2**e * width)) for e in range(-2, 3)) for i in these for j in those)
+        return mean(
+            sum(torch.exp(-distance[i][j] / (2**e * width)) for e in range(-2, 3)) for i in these for j in those
+        )
 
     source, target = range(n), range(n, len(rows))
     return block(source, source) + block(target, target) - 2 * block(source, target)
@@ -101,7 +103,8 @@ class Case:
         for name, term in terms.items():
             torch.testing.assert_close(term, expected[name], rtol=tolerance, atol=1e-9, msg=name)
             ours, theirs = (
-                torch.autograd.grad(t, parameters, retain_graph=True, materialize_grads=True) for t in (term, expected[name])
+                torch.autograd.grad(t, parameters, retain_graph=True, materialize_grads=True)
+                for t in (term, expected[name])
             )
             assert any(gradient.any() for gradient in ours), name
             torch.testing.assert_close(ours, theirs, rtol=100 * tolerance, atol=tolerance)
@@ -250,7 +253,8 @@ def test_ba3us():
         1e-6,
         source=weighted(m, c.source_errors()),
         entropy=0.1 * c.entropy(),
-        domain=sum(w * e for w, e in zip(weights, errors[:8] + as_target + errors[8:], strict=True)) / sum(weights).detach(),
+        domain=sum(w * e for w, e in zip(weights, errors[:8] + as_target + errors[8:], strict=True))
+        / sum(weights).detach(),
         complement=5 * weighted(m * torch.stack(doubt).detach(), flat),
     )
 
@@ -269,7 +273,10 @@ def test_shot():
 def test_transport_methods(name):
     c = Case(name, epsilon=0.01 if name == "jumbot" else 0.5)
     cost = torch.stack(
-        [torch.stack([0.003 * ((c.f[i] - c.f[j]) ** 2).sum() + 0.75 * ce(c.z[j], c.y[i]) for j in range(8, 16)]) for i in range(8)]
+        [
+            torch.stack([0.003 * ((c.f[i] - c.f[j]) ** 2).sum() + 0.75 * ce(c.z[j], c.y[i]) for j in range(8, 16)])
+            for i in range(8)
+        ]
     )
     uniform, matrix = ot.unif(8), cost.detach().numpy()
     if name == "jumbot":

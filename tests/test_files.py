@@ -36,7 +36,12 @@ def test_formats_decode_to_the_same_colour(name, mode, form):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("8.png", np.uint8(100)), ("16.png", np.uint16(25700)), ("16.tif", np.uint16(25700)), ("f.tif", np.float32(100 / 255))],
+    [
+        ("8.png", np.uint8(100)),
+        ("16.png", np.uint16(25700)),
+        ("16.tif", np.uint16(25700)),
+        ("f.tif", np.float32(100 / 255)),
+    ],
 )
 def test_greyscale_of_any_depth_keeps_its_brightness(name, value):
     Image.fromarray(np.full((9, 9), value)).save(name)
@@ -72,8 +77,18 @@ def test_clutter_is_neither_image_nor_class_and_links_are_followed(pda, toy):
     clean = pda("split", *toy.task(), "--json").json
     Path("shop").mkdir()
     for folder in toy.source.iterdir():
-        shutil.copytree(folder, f"shop/{folder.name}") if folder.name == "red" else Path("shop", folder.name).symlink_to(folder)
-    for name in (".DS_Store", "red/._000.png", "__MACOSX/red/a.png", "red/Thumbs.db", ".ipynb_checkpoints/a.png", "notes.txt", "docs/a.txt"):
+        shutil.copytree(folder, f"shop/{folder.name}") if folder.name == "red" else Path(
+            "shop", folder.name
+        ).symlink_to(folder)
+    for name in (
+        ".DS_Store",
+        "red/._000.png",
+        "__MACOSX/red/a.png",
+        "red/Thumbs.db",
+        ".ipynb_checkpoints/a.png",
+        "notes.txt",
+        "docs/a.txt",
+    ):
         put(Path("shop", name))
     put(Path("shop/red/.ipynb_checkpoints/000-checkpoint.png"))
     Path("shop/red/loop").symlink_to("..")
@@ -83,7 +98,11 @@ def test_clutter_is_neither_image_nor_class_and_links_are_followed(pda, toy):
 
 
 def test_names_in_any_script_and_spelling_join(pda, toy):
-    names = {"red": ("Café au lait", unicodedata.normalize("NFD", "CAFÉ-AU_LAIT")), "green": ("緑 茶", "緑茶"), "blue": ("=1+1", "=1+1")}
+    names = {
+        "red": ("Café au lait", unicodedata.normalize("NFD", "CAFÉ-AU_LAIT")),
+        "green": ("緑 茶", "緑茶"),
+        "blue": ("=1+1", "=1+1"),
+    }
     for colour, (in_source, in_target) in names.items():
         shutil.copytree(toy.source / colour, Path("mes données", in_source))
         shutil.copytree(toy.target / colour, Path("фото", in_target))
@@ -132,7 +151,7 @@ def listed(tmp_path):
         'path,label\ndesk lamp/my photo.jpg,0\n"mug/b, c.PNG",1\n,\n',
         "desk lamp/my photo.jpg,0\nmug/b, c.PNG,1\n",
         "My images, 2026\n\nFile;Label\ndesk lamp/my photo.jpg; DESK_LAMP\nmug/b, c.PNG;mug;\n",
-        "id,Class,file,size\n1,desk lamp,desk lamp/my photo.jpg,9\n2,mug,\"mug/b, c.PNG\",9\n",
+        'id,Class,file,size\n1,desk lamp,desk lamp/my photo.jpg,9\n2,mug,"mug/b, c.PNG",9\n',
         "0\tdesk lamp/my photo.jpg\n1\tmug/b, c.PNG\n",
         'path label\n"./desk lamp/my photo.jpg" 0.0\n# a comment\nmug\\b, c.PNG 1.0\n',
     ],
@@ -189,7 +208,10 @@ def test_files_over_their_limits_are_refused(monkeypatch):
 def test_a_strangers_absolute_paths_work_given_a_root(pda, toy):
     for name, folder in (("s.txt", toy.source), ("t.txt", toy.target)):
         classes = sorted(path.name for path in toy.source.iterdir())
-        lines = [f"/data/them/{folder.name}/images/{p.parent.name}/{p.name} {classes.index(p.parent.name)}" for p in folder.rglob("*.png")]
+        lines = [
+            f"/data/them/{folder.name}/images/{p.parent.name}/{p.name} {classes.index(p.parent.name)}"
+            for p in folder.rglob("*.png")
+        ]
         Path(name).write_text("\n".join(lines))
     task = ["split", "--source", "s.txt", "--target", "t.txt", "--json"]
     assert "--root" in pda(*task, code=1).err
@@ -230,4 +252,11 @@ def test_spelling_never_changes_a_names_key(words, one, other):
 
 
 def test_csv_defuses_formulas_but_not_numbers():
-    assert csv_text(["a"], [["=x()"], ["@x"], ["-1"], [-2.5], ["-1+2"]]).split() == ["a", "'=x()", "'@x", "-1", "-2.5", "'-1+2"]
+    assert csv_text(["a"], [["=x()"], ["@x"], ["-1"], [-2.5], ["-1+2"]]).split() == [
+        "a",
+        "'=x()",
+        "'@x",
+        "-1",
+        "-2.5",
+        "'-1+2",
+    ]

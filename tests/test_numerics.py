@@ -91,7 +91,9 @@ def test_float16_scaling_skips_an_overflow_and_changes_no_good_step():
 def test_losses_stay_finite(name, scale):
     method = small_method(name).float()
     batch = small_batch(n_target=0 if name == "source-only" else 8, n_source=0 if name == "shot" else 8)
-    total = sum(method.losses(batch._replace(inputs=scale * batch.inputs.float(), progress=batch.progress.float())).values())
+    total = sum(
+        method.losses(batch._replace(inputs=scale * batch.inputs.float(), progress=batch.progress.float())).values()
+    )
     total.backward()
     assert total.isfinite()
     assert all(p.grad.isfinite().all() for p in method.parameters() if p.grad is not None)
@@ -116,7 +118,10 @@ def test_plans_match_pot_where_the_marginals_bind_and_survive_huge_costs():
 @pytest.mark.parametrize("rho", [0.2, 1, 5])
 def test_reweighting_matches_a_general_solver(rho):
     scores = np.random.default_rng(0).normal(size=20)
-    limits = [{"type": "eq", "fun": lambda w: w.sum() - 20}, {"type": "ineq", "fun": lambda w: rho * 20 - ((w - 1) ** 2).sum()}]
+    limits = [
+        {"type": "eq", "fun": lambda w: w.sum() - 20},
+        {"type": "ineq", "fun": lambda w: rho * 20 - ((w - 1) ** 2).sum()},
+    ]
     best = minimize(lambda w: w @ scores, np.ones(20), bounds=[(0, None)] * 20, constraints=limits, tol=1e-10).x
     np.testing.assert_allclose(solve_weights(torch.tensor(scores), rho), best, atol=2e-3)
     assert solve_weights(torch.zeros(4), rho).tolist() == [1] * 4

@@ -67,8 +67,10 @@ def test_twenty_kills_at_random_moments_lose_nothing(pda, toy, monkeypatch, meth
     began = time.monotonic()
     unbroken = pda(*command, "--runs", "unbroken").json
     length, rng, kills = time.monotonic() - began, random.Random(0), 0
+    runs = "runs"
     for attempt in range(200):
-        runs = f"runs{attempt}" if attempt == 0 or Path(runs, unbroken["run_id"], "result.json").exists() else runs
+        if Path(runs, unbroken["run_id"], "result.json").exists():
+            runs = f"runs{attempt}"
         process = start([*command, "--runs", runs])
         process.join(rng.uniform(0, length / 5))
         process.kill()

@@ -30,14 +30,18 @@ def test_every_method_learns_and_evaluate_agrees(pda, toy, method, tune):
     assert any(name.startswith("backbone.") for name in weights) == (tune == "full")
 
 
-@pytest.mark.parametrize(("method", "tune"), [("san", "full"), ("pada", "head"), ("shot", "full"), ("arpm", "head"), ("sieve", "head")])
+@pytest.mark.parametrize(
+    ("method", "tune"), [("san", "full"), ("pada", "head"), ("shot", "full"), ("arpm", "head"), ("sieve", "head")]
+)
 def test_target_labels_and_names_change_no_weight(pda, toy, tmp_path, method, tune):
     images = sorted(toy.target.rglob("*.png"))
     random.Random(0).shuffle(images)
     for index, image in enumerate(images):
         put(tmp_path / "relabelled" / ["cyan", "yellow"][index % 2] / f"{index}.png", image.read_bytes())
         put(tmp_path / "flat" / f"{-index}.PNG", image.read_bytes())
-    first, *others = (pda(*toy.train(method, tune=tune, target=target)).json for target in (toy.target, "relabelled", "flat"))
+    first, *others = (
+        pda(*toy.train(method, tune=tune, target=target)).json for target in (toy.target, "relabelled", "flat")
+    )
     assert all(same_weights(first["run_dir"], other["run_dir"]) for other in others)
     assert others[0]["accuracy"] < first["accuracy"] and others[1]["accuracy"] is None
 
@@ -181,7 +185,12 @@ def test_unreadable_images_are_all_named_before_training(pda, toy, tune):
     shutil.copytree(toy.source, "shop")
     shutil.copytree(toy.target, "photos")
     cut = (toy.source / "red/000.png").read_bytes()[:200]
-    bad = {"shop/red/cut.png": cut, "photos/red/empty.jpg": b"", "photos/blue/empty.jpg": b"", "photos/blue/x.heic": b"ftyp"}
+    bad = {
+        "shop/red/cut.png": cut,
+        "photos/red/empty.jpg": b"",
+        "photos/blue/empty.jpg": b"",
+        "photos/blue/x.heic": b"ftyp",
+    }
     for name, content in bad.items():
         put(Path(name), content)
     Path("shop/blue/gone.png").symlink_to("nowhere.png")
@@ -195,7 +204,9 @@ def test_holdout_splits_by_content_and_feeds_the_source_rules(pda, toy):
         shutil.copy(image, image.with_name(f"copy-{image.name}"))
     run = Run.read(Path(pda(*toy.train("san", "--set", "holdout=0.25", source="shop")).json["run_dir"]))
     images = run.images()
-    assert len(images["holdout"]["paths"]) == 30 and not set(images["holdout"]["digests"]) & set(images["source"]["digests"])
+    assert len(images["holdout"]["paths"]) == 30 and not set(images["holdout"]["digests"]) & set(
+        images["source"]["digests"]
+    )
     assert run.result["evaluations"][-1]["source_accuracy"] == 100 and run.result["evaluations"][-1]["dev"] == 0
 
 
@@ -206,7 +217,18 @@ def test_local_weights(pda, toy, backbone):
 
     model = torchvision.models.alexnet() if backbone == "alexnet" else timm.create_model(backbone)
     save_file(model.state_dict(), "w.safetensors")
-    size = ["--set", "image_size=64", "--set", "batch_size=4", "--steps", 2, "--weights", "w.safetensors", "--device", "cpu"]
+    size = [
+        "--set",
+        "image_size=64",
+        "--set",
+        "batch_size=4",
+        "--steps",
+        2,
+        "--weights",
+        "w.safetensors",
+        "--device",
+        "cpu",
+    ]
     choice = ["--method", "alexnet"] if backbone == "alexnet" else ["--method", "dan", "--backbone", backbone]
     for tune in ("head",) if backbone == "alexnet" else ("head", "full"):
         trained = pda("train", *choice, *toy.task(), *size, "--tune", tune, "--json").json

@@ -37,7 +37,7 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _root(version: bool = typer.Option(False, "--version", callback=_print_version, help="Show the version.")) -> None:
-    """Partial domain adaptation: learn from a labelled source, and classify a target that holds only some of its classes."""
+    """Partial domain adaptation: learn from a labelled source, and classify a target with only some of its classes."""
 
 
 def run(arguments: list[str] | None = None) -> int:

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -32,7 +32,9 @@ def evaluate(
     from pda_cli.engine.inference import label_images, other_target, own_target
 
     images = other_target(found, on, target_classes, unlabelled, root) if on else own_target(found)
-    summary = found.summary() | {"on": on} | label_images(found, images, device, method, weights).summary()
+    summary: dict[str, Any] = (
+        found.summary() | {"on": on} | label_images(found, images, device, method, weights).summary()
+    )
     if json:
         return print_json(summary)
     print_accuracy(summary)

@@ -52,7 +52,7 @@ def _settings(method: str) -> None:
     entry = find_method(method)
     head, full = (recipe(entry, tune, "office31", "resnet50") for tune in ("head", "full"))
     print(f"{entry.name} on Office-31. Change a setting with --set KEY=VALUE.\n")
-    fields = entry.cls.Settings.model_fields
+    fields = entry.cls.settings_type().model_fields
     print_table(
         ["Setting", "head", "full", "Meaning"],
         [[key, str(head[key]), str(full[key]), f.description or ""] for key, f in fields.items()],

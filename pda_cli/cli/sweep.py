@@ -79,7 +79,8 @@ def sweep(
     planner = Planner(cluster.node_device(slurm, device) if slurm else device)
     jobs = plan_jobs(grid, planner, runs, force)
     todo = [job for job in jobs if not job.finished]
-    plan = f"{len(jobs):,} runs, {len(jobs) - len(todo):,} finished, {len(todo):,} to do; tune {jobs[0].request.tune} on {planner.place.type}."
+    plan = f"{len(jobs):,} runs, {len(jobs) - len(todo):,} finished, {len(todo):,} to do; "
+    plan += f"tune {jobs[0].request.tune} on {planner.place.type}."
     if dry_run:
         print("".join(f"{'done ' if job.finished else 'to do'}  {job.id}  {job.title}\n" for job in jobs) + plan)
         return

@@ -41,9 +41,7 @@ def register(origins: list[Path]) -> None:
     if "validation" in found:
         _validation_items(found["validation"])
     if "train" in found and (count := len(_training_items(found["train"]))) != TRAINING_IMAGES:
-        say(
-            f"This copy has {count:,} of the {TRAINING_IMAGES:,} training images, so its results are not the standard task's."
-        )
+        say(f"This copy has {count:,} of the {TRAINING_IMAGES:,} training images, so its results will differ.")
     write_json(_places_file(), places() | found)
 
 

@@ -16,7 +16,8 @@ from pda_cli.errors import PdaError, bullets
 MAX_PIXELS = 120_000_000
 MAX_FILE_BYTES = 512 * 2**20
 REVISION = 1  # part of every cache key and run id; raise it when the pixels change
-A, B = TypeVar("A"), TypeVar("B")
+A = TypeVar("A")
+B = TypeVar("B")
 
 # MAX_PIXELS takes the place of Pillow's lower warning.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)

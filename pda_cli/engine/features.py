@@ -59,7 +59,7 @@ def for_inference(module: nn.Module) -> nn.Module:
             module = fuse(module)
         except Exception:  # a model that cannot be traced gives the same features, a little slower
             say("Batch norm cannot be folded in this backbone.")
-    return module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return module.to(memory_format=torch.channels_last)
 
 
 def _extract(

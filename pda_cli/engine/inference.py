@@ -62,8 +62,8 @@ def _saved_network(run: Run, method: str | None) -> Network:
     entry = find_method(name)
     if not record["head"] and entry.source_digest != record["plugin"]:
         raise PdaError(f"{method} is not the file that trained this run: it has been edited, or is another method.")
-    fields = entry.cls.Settings.model_fields
-    settings = entry.cls.Settings(**{key: value for key, value in record["settings"].items() if key in fields})
+    fields = entry.cls.settings_type().model_fields
+    settings = entry.cls.settings_type()(**{key: value for key, value in record["settings"].items() if key in fields})
     backbone = _backbone(run, None).architecture() if record["tune"] == "full" else None
     network = entry.cls.build_network(backbone, settings, Problem(**record["problem"]))
     load_tensors(run.path / MODEL, network.state_dict())

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cache, lru_cache
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,8 +55,7 @@ class Images(NamedTuple):
         return cls([items[i].path for i in order], [digests[i] for i in order], [items[i].label for i in order])
 
     def where(self, keep: Sequence[bool]) -> "Images":
-        paths, digests, labels = ([value for value, kept in zip(column, keep, strict=True) if kept] for column in self)
-        return Images(paths, digests, labels)
+        return Images(*(list(compress(column, keep)) for column in self))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -130,10 +130,7 @@ class Planner:
             overrides["recipe"] = recipe_name
 
         held = _held_out(source, settings.holdout, request.seed)
-        source, holdout = (
-            source.where([not flag for flag in held]) if held else source,
-            source.where(held) if held else Images([], [], []),
-        )
+        source, holdout = source.where([not flag for flag in held]), source.where(held)
         device = describe_device(self.place, settings.precision)
         static = device.type != "cpu" or device.world > 1 or settings.compile
         problem = Problem(
@@ -198,9 +195,9 @@ def _head_builder(entry: Entry) -> str | None:
 
 
 def _held_out(source: Images, share: float, seed: int) -> list[bool]:
-    """A share of each class, split by content so that copies of an image stay on one side. Empty for no share."""
+    """A share of each class, split by content so that copies of an image stay on one side."""
     if not share:
-        return []
+        return [False] * len(source.paths)
     by_class = defaultdict(set)
     for digest, label in zip(source.digests, source.labels, strict=True):
         by_class[label].add(digest)

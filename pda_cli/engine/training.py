@@ -94,7 +94,8 @@ def _announce(plan: Plan) -> None:
     mode = "head (the backbone is frozen)" if plan.problem.frozen else "full (the whole network trains)"
     say(
         f"{record['method']}: {record['source']} ({record['n_source']:,} images, {plan.problem.classes} classes) → "
-        f"{record['target']} ({record['n_target']:,} images). {plan.backbone.name}, tune {mode}, on {plan.device.place}."
+        f"{record['target']} ({record['n_target']:,} images). "
+        f"{plan.backbone.name}, tune {mode}, on {plan.device.place}."
     )
     if plan.backbone.name == SMALL_CNN and not plan.backbone.weights_file:
         say(f"{SMALL_CNN} has no pretrained weights: it starts from random ones.")
@@ -161,11 +162,12 @@ def _drive(trainer: Trainer, journal: Journal, began: float) -> None:
 @contextmanager
 def _deferring_signals() -> Iterator[threading.Event]:
     """Ctrl-C and SIGTERM set the event, so that the run can stop on a checkpoint. A second Ctrl-C does not wait."""
-    stop = threading.Event()
+    stop, seen = threading.Event(), set()
 
     def handle(number: int, frame: object) -> None:
-        if stop.is_set() and number == signal.SIGINT:
+        if number == signal.SIGINT and number in seen:
             raise KeyboardInterrupt
+        seen.add(number)
         stop.set()
 
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()

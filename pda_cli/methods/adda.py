@@ -32,7 +32,6 @@ class AddaSettings(TwoStageSettings):
 
 
 class Adda(Method):
-    Settings = AddaSettings
     settings: AddaSettings
 
     def setup(self) -> None:

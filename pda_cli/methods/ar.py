@@ -13,8 +13,8 @@ from torch.nn.utils.parametrizations import spectral_norm
 
 from pda_cli.methods.base import Batch, Domains, Method, Problem, Stage, Terms, linear_encoder
 from pda_cli.methods.losses import entropy, weighted_cross_entropy
-from pda_cli.methods.settings import Count, Positive, Settings, Share, Sizes, Weight
-from pda_cli.models.layers import FixedNorm, UnitLinear
+from pda_cli.methods.settings import Count, Settings, Share, Sizes, Weight
+from pda_cli.models.layers import UnitLinear
 from pda_cli.models.network import Head, without_training
 
 
@@ -105,7 +105,6 @@ class ArSettings(ReweightingSettings):
 
 
 class Ar(Reweighting):
-    Settings = ArSettings
     settings: ArSettings
 
     def target_terms(self, logits: Tensor, batch: Batch) -> Terms:

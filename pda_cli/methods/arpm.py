@@ -33,7 +33,6 @@ class ArpmSettings(ReweightingSettings):
 
 
 class Arpm(Reweighting):
-    Settings = ArpmSettings
     settings: ArpmSettings
     bank: Tensor  # each target image's latest probabilities
     neighbours: Tensor

@@ -32,7 +32,6 @@ class Ba3usSettings(PadaSettings):
 
 
 class Ba3us(Pada):
-    Settings = Ba3usSettings
     settings: Ba3usSettings
 
     def losses(self, batch: Batch) -> Terms:

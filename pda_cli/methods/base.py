@@ -1,5 +1,6 @@
 """What a method is: extra modules, and named loss terms for a batch. The engine does the rest."""
 
+import inspect
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
@@ -63,7 +64,7 @@ class Domains(Protocol):
 class Method(nn.Module):
     """Subclass it and write `losses`. Parameters and buffers are trained and checkpointed without more ado."""
 
-    Settings: ClassVar[type[Settings]] = Settings
+    settings: Settings  # annotate it with a subclass to add settings
     revision: ClassVar[int] = 1  # raise it when a change alters results, so that old runs are not reused
     plain_head: ClassVar[bool] = True  # whether a pretrained linear classifier can serve as its head
 
@@ -75,10 +76,15 @@ class Method(nn.Module):
         self.setup()
 
     @classmethod
+    def settings_type(cls) -> type[Settings]:
+        owner = next(base for base in cls.__mro__ if "settings" in inspect.get_annotations(base))
+        return inspect.get_annotations(owner, eval_str=True)["settings"]
+
+    @classmethod
     def build_network(cls, backbone: nn.Module | None, settings: Settings, problem: Problem) -> Network:
         standardise = Standardise(problem.width, settings.feature_norm) if settings.feature_norm else None
         network = Network(backbone, standardise, cls.build_head(settings, problem))
-        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return network.to(memory_format=torch.channels_last)
 
     @classmethod
     def build_head(cls, settings: Settings, problem: Problem) -> Head:

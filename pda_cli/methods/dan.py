@@ -13,7 +13,6 @@ class DanSettings(Settings):
 
 
 class Dan(Method):
-    Settings = DanSettings
     settings: DanSettings
 
     def losses(self, batch: Batch) -> Terms:

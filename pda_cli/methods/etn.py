@@ -27,7 +27,6 @@ def one_vs_rest(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 class Etn(RevGrad):
-    Settings = IwanSettings
     settings: IwanSettings
 
     def setup(self) -> None:

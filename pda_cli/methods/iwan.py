@@ -19,7 +19,6 @@ class IwanSettings(AdversarialSettings):
 
 
 class Iwan(RevGrad):
-    Settings = IwanSettings
     settings: IwanSettings
 
     def setup(self) -> None:

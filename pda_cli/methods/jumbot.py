@@ -3,15 +3,13 @@
 Moving source image i to target image j costs η1 · ‖f_i − f_j‖² − η2 · log p_j[y_i].
 """
 
-import numpy as np
-import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
 from pda_cli.methods.base import Batch, Method, Terms
 from pda_cli.methods.settings import Positive, Settings, Weight
-from pda_cli.methods.transport import unbalanced_plan
+from pda_cli.methods.transport import transport_plan
 
 
 class TransportSettings(Settings):
@@ -24,22 +22,17 @@ class TransportSettings(Settings):
 class TransportMethod(Method):
     settings: TransportSettings
 
-    def solve(self, cost: np.ndarray, progress: float) -> np.ndarray:
-        raise NotImplementedError
-
     def plan(self, cost: Tensor, progress: Tensor) -> Tensor:
-        """The one place where a step reads from the device."""
-        return torch.from_numpy(self.solve(cost.cpu().double().numpy(), float(progress))).to(cost)
+        raise NotImplementedError
 
     def losses(self, batch: Batch) -> Terms:
         _, source, target = self.outputs(batch)
         settings, a, b = self.settings, source.embedding, target.embedding
         distance = a.square().sum(1)[:, None] + b.square().sum(1) - 2 * a @ b.T
         cost = settings.feature_cost * distance - settings.label_cost * target.logits.log_softmax(1).T[batch.labels]
-        solve = torch.compiler.disable(self.plan) if torch.compiler.is_compiling() else self.plan
         return {
             "source": F.cross_entropy(source.logits, batch.labels),
-            "transport": settings.transport_weight * (solve(cost.detach(), batch.progress) * cost).sum(),
+            "transport": settings.transport_weight * (self.plan(cost.detach(), batch.progress) * cost).sum(),
         }
 
 
@@ -48,8 +41,7 @@ class JumbotSettings(TransportSettings):
 
 
 class Jumbot(TransportMethod):
-    Settings = JumbotSettings
     settings: JumbotSettings
 
-    def solve(self, cost: np.ndarray, progress: float) -> np.ndarray:
-        return unbalanced_plan(cost, self.settings.epsilon, self.settings.tau)
+    def plan(self, cost: Tensor, progress: Tensor) -> Tensor:
+        return transport_plan(cost, self.settings.epsilon, self.settings.tau, None)

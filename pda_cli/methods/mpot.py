@@ -1,10 +1,10 @@
 """m-POT (Nguyen, Nguyen, Vu-Le, Pham and Ho, ICML 2022): JUMBOT's cost, with only part of the mass moved."""
 
-import numpy as np
 from pydantic import Field
+from torch import Tensor
 
 from pda_cli.methods.jumbot import TransportMethod, TransportSettings
-from pda_cli.methods.transport import partial_plan
+from pda_cli.methods.transport import transport_plan
 
 
 class MpotSettings(TransportSettings):
@@ -12,9 +12,8 @@ class MpotSettings(TransportSettings):
 
 
 class Mpot(TransportMethod):
-    Settings = MpotSettings
     settings: MpotSettings
 
-    def solve(self, cost: np.ndarray, progress: float) -> np.ndarray:
+    def plan(self, cost: Tensor, progress: Tensor) -> Tensor:
         mass = self.settings.mass
-        return partial_plan(cost, self.settings.epsilon, min(mass, 0.01 + 2 * mass * progress))
+        return transport_plan(cost, self.settings.epsilon, 0.0, (0.01 + 2 * mass * progress).clamp(max=mass))

@@ -19,7 +19,6 @@ class PadaSettings(AdversarialSettings):
 
 
 class Pada(RevGrad):
-    Settings = PadaSettings
     settings: PadaSettings
     gamma: Tensor  # class weights, of mean 1
 

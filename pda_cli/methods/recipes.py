@@ -1,5 +1,6 @@
 """A run's settings: the method's defaults, then `recipes.toml`, then the user's overrides."""
 
+import inspect
 import math
 import tomllib
 from collections.abc import Mapping
@@ -16,16 +17,16 @@ RECIPES = tomllib.loads(Path(__file__).with_name("recipes.toml").read_text(encod
 
 
 def recipe(entry: Entry, tune: str, benchmark: str, backbone: str) -> dict[str, Any]:
-    """It depends on no task. A plug-in takes the recipe of the method that it extends, except where it sets defaults."""
+    """A plug-in takes the recipe of the method that it extends, except where it sets defaults of its own."""
     mode = RECIPES[tune]
     sections = [mode, mode.get("benchmarks", {}).get(benchmark, {}), mode.get("backbones", {}).get(backbone, {})]
     method = entry.lineage[0] if entry.lineage else ""
-    fields = entry.cls.Settings.model_fields
+    fields = entry.cls.settings_type().model_fields
     own = {
         name
-        for cls in entry.cls.Settings.__mro__
+        for cls in entry.cls.settings_type().__mro__
         if cls.__module__.startswith("pda_plugin_")
-        for name in cls.__annotations__
+        for name in inspect.get_annotations(cls)
     }
     values: dict[str, Any] = {}
     for section in sections:
@@ -33,7 +34,7 @@ def recipe(entry: Entry, tune: str, benchmark: str, backbone: str) -> dict[str, 
         like = mode["methods"].get(method, {}).get("like")
         for layer in (section, methods.get(like, {}), methods.get(method, {})):
             values |= {key: value for key, value in layer.items() if key in fields and key not in own}
-    return entry.cls.Settings(**values).model_dump()
+    return entry.cls.settings_type()(**values).model_dump()
 
 
 def scaled_steps(values: Mapping[str, Any], tune: str, n_images: int) -> int:
@@ -51,10 +52,10 @@ def apply_overrides(
         if key not in values:
             raise unknown(f"setting for {entry.name}", key, values)
     try:
-        settings = entry.cls.Settings(**{**values, **overrides})
+        settings = entry.cls.settings_type()(**{**values, **overrides})
     except ValidationError as error:
         first = error.errors()[0]
-        key = first["loc"][0] if first["loc"] else "settings"
+        key = str(first["loc"][0]) if first["loc"] else "settings"
         raise UsageError(f"Bad value {first['input']!r} for {key}: {first['msg']}.") from error
     resolved = settings.model_dump()
     return settings, {key: resolved[key] for key in sorted(overrides) if resolved[key] != values[key]}

@@ -10,7 +10,6 @@ from pda_cli.models.layers import mlp
 
 
 class RevGrad(Method):
-    Settings = AdversarialSettings
     settings: AdversarialSettings
 
     def setup(self) -> None:

@@ -10,7 +10,7 @@ from torch import nn
 from pda_cli.methods.base import Batch, Method, Problem, Terms
 from pda_cli.methods.dan import DanSettings
 from pda_cli.methods.losses import entropy, mmd, ramp
-from pda_cli.methods.settings import Positive, Weight
+from pda_cli.methods.settings import Positive, Settings, Weight
 from pda_cli.models.network import Head
 
 
@@ -20,7 +20,6 @@ class RtnSettings(DanSettings):
 
 
 class Rtn(Method):
-    Settings = RtnSettings
     settings: RtnSettings
 
     @classmethod

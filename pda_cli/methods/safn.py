@@ -31,7 +31,6 @@ class SafnSettings(Settings):
 
 
 class Safn(Method):
-    Settings = SafnSettings
     settings: SafnSettings
     plain_head = False
 

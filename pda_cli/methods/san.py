@@ -42,7 +42,6 @@ class SanSettings(AdversarialSettings):
 
 
 class San(RevGrad):
-    Settings = SanSettings
     settings: SanSettings
     target_mass: Tensor  # each class's probability, summed over every target image seen so far
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pda_cli.methods.adda import TwoStageSettings
 from pda_cli.methods.base import Batch, Domains, Method, Problem, Stage, Terms, linear_encoder
 from pda_cli.methods.losses import entropy
-from pda_cli.methods.settings import Count, Share, Weight
+from pda_cli.methods.settings import Count, Settings, Share, Weight
 from pda_cli.models.layers import UnitLinear
 from pda_cli.models.network import Head, without_training
 
@@ -39,7 +39,6 @@ class ShotSettings(TwoStageSettings):
 
 
 class Shot(Method):
-    Settings = ShotSettings
     settings: ShotSettings
     pseudo_labels: Tensor
     plain_head = False

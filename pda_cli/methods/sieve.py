@@ -62,7 +62,9 @@ class Memory(nn.Module):
         weights = torch.exp(settings.closeness * (cosines - cosines[:, :1])) * (cosines >= self.reach[index])
         weights = settings.smoothing * weights / weights.sum(1, keepdim=True).clamp_min(1)
         # An image that took part in the fit keeps the fit's answer.
-        weights = torch.where(cosines[:, :1] > SAME_IMAGE, (torch.arange(index.shape[1], device=index.device) == 0).float(), weights)
+        weights = torch.where(
+            cosines[:, :1] > SAME_IMAGE, (torch.arange(index.shape[1], device=index.device) == 0).float(), weights
+        )
         votes = (weights[..., None] * self.likelihoods[index]).flatten(1)
         mixed = ((1 - weights.sum(1, keepdim=True)) * own).scatter_add(1, self.likely[index].flatten(1), votes)
         return mixed.clamp_min(1e-12).log()
@@ -73,7 +75,6 @@ class SieveSettings(FitSettings):
 
 
 class Sieve(Method):
-    Settings = SieveSettings
     settings: SieveSettings
     plain_head = False
     pseudo_labels: Tensor

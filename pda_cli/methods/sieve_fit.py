@@ -62,7 +62,9 @@ def project(features: Tensor, mean: Tensor, axes: Tensor) -> Tensor:
 
 
 def class_sums(rows: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    return rows.new_zeros(classes, rows.shape[1]).index_add_(0, labels, rows), labels.bincount(minlength=classes)[:, None]
+    return rows.new_zeros(classes, rows.shape[1]).index_add_(0, labels, rows), labels.bincount(minlength=classes)[
+        :, None
+    ]
 
 
 def whitening_matrix(residuals: Tensor, shrinkage: float) -> Tensor:

@@ -4,6 +4,8 @@ The matrices are a batch wide, so NumPy's small overhead per call beats a device
 """
 
 import numpy as np
+import torch
+from torch import Tensor
 
 MAX_ITERATIONS = 1000
 TOLERANCE = 1e-6
@@ -37,3 +39,15 @@ def partial_plan(cost: np.ndarray, epsilon: float, mass: float) -> np.ndarray:
         if not abs(scale / previous - 1) > TOLERANCE:  # also stops on NaN, which the loss then shows
             break
     return scale * u[:, None] * kernel * v
+
+
+# As an operator, the solver is one opaque node to torch.compile, and stays outside CUDA graphs.
+@torch.library.custom_op("pda::transport_plan", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
+def transport_plan(cost: Tensor, epsilon: float, tau: float, mass: Tensor | None) -> Tensor:
+    """Partial if `mass` is given, and else unbalanced. This is the one place where a step reads from the device."""
+    matrix = cost.cpu().double().numpy()
+    plan = unbalanced_plan(matrix, epsilon, tau) if mass is None else partial_plan(matrix, epsilon, mass.item())
+    return torch.empty_like(cost).copy_(torch.from_numpy(plan))
+
+
+transport_plan.register_fake(lambda cost, epsilon, tau, mass: torch.empty_like(cost))

@@ -103,7 +103,9 @@ def _build(name: str, image_size: int, weights: Path | None) -> tuple[nn.Module,
 
 def _read_weights(path: Path) -> dict[str, Tensor]:
     try:
-        state = load_file(path) if path.suffix.lower() == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        state: Any = (
+            load_file(path) if path.suffix.lower() == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        )
         state = state.get("state_dict", state.get("model", state))
         return {key.removeprefix("module."): tensor for key, tensor in state.items()}
     except Exception as error:

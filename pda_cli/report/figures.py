@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from io import BytesIO
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -22,7 +23,7 @@ from pda_cli.runs.folder import EMBEDDINGS, Run
 from pda_cli.runs.scoring import label_indices
 
 # parse_math is off so that a name with dollar signs stays text.
-STYLE = {
+STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "font.size": 9,
     "axes.spines.top": False,
@@ -229,7 +230,10 @@ def _embeddings(frame: pd.DataFrame, runs: Runs) -> Drawn:
             axes.spines[:].set(visible=True, color=GREY)
     panels[0, 0].set_ylabel("By class")
     panels[1, 0].set_ylabel("By domain")
-    caption = f"t-SNE of a sample of embeddings, {entry.column}. Above, classes outside the target are pale. Below, source is blue and target red."
+    caption = (
+        f"t-SNE of a sample of embeddings, {entry.column}. Above, classes outside the target are pale. "
+        "Below, the source is blue and the target red."
+    )
     yield "tsne", caption, figure
 
 

@@ -141,7 +141,13 @@ def _table(shell: Table, frame: pd.DataFrame, columns: pd.DataFrame, averaged: l
         labels=("target_classes", "max"),
     )
     cells = {
-        key: Cell(_number(mean), _number(spread), scored, tried, remark=("n/a" if labels else "no labels") * bool(done))
+        key: Cell(
+            _number(mean),
+            _number(spread),
+            scored,
+            tried,
+            remark=("n/a" if labels else "no labels") * (bool(done) and not scored),
+        )
         for key, mean, spread, scored, tried, done, labels in stats.itertuples()
     }
     names = columns.column.tolist()
@@ -162,9 +168,7 @@ def _table(shell: Table, frame: pd.DataFrame, columns: pd.DataFrame, averaged: l
         for row, mean in rivals.items():
             cells[row, name] = replace(cells[row, name], best=len(order) > 1 and mean == max(rivals.values()))
     rows = [Row(row, method, [cells.get((row, name), Cell()) for name in names]) for method, row in order]
-    notes = [
-        "Accuracy in percent: mean ± standard deviation (runs). A count like 2/3 means that a run failed or is unfinished."
-    ]
+    notes = ["Accuracy in percent: mean ± standard deviation (runs); 2/3 marks a failed or unfinished run."]
     if any(cell.remark == "n/a" for cell in cells.values()):
         notes.append("n/a: the rule needs held-out source images. Train with --set holdout=0.2.")
     return replace(shell, columns=names, rows=rows, notes=notes)
@@ -180,9 +184,13 @@ def _with_published(table: Table, columns: pd.DataFrame) -> Table:
         if any(cell.mean is not None for cell in cells):
             number = sources.setdefault((entry["source"], entry["rule"]), len(sources) + 1)
             rows.append(Row(f"{entry['method']} (published [{number}])", entry["method"], cells, published=True))
-    rules = {"oracle": "checkpoint picked with the target's labels", "last": "last checkpoint"}
+    rules = {
+        "oracle": "checkpoint picked with the target's labels",
+        "last": "last checkpoint",
+        "not stated": "checkpoint rule not stated",
+    }
     notes = [
-        f"[{number}] Published, not measured here: {source}; fine-tuned; {rules.get(rule, 'checkpoint rule not stated')}."
+        f"[{number}] Published, not measured here: {source}; fine-tuned; {rules[rule]}."
         for (source, rule), number in sources.items()
     ]
     return replace(table, rows=table.rows + rows, notes=table.notes + notes)
@@ -210,15 +218,12 @@ def selection_tables(runs: Sequence[Run]) -> list[Table]:
     losses = losses.rsub(losses.pop("oracle"), axis=0).dropna(axis=1, how="all")
     tables = []
     for (benchmark, network, tune), group in losses.groupby(TABLE):
-        stats = group.groupby("row").agg(["mean", "count"])
+        means, counts = group.groupby("row").mean(), group.groupby("row").count()
         rows = [
             Row(
                 row,
                 method,
-                [
-                    Cell(_number(stats[rule]["mean"][row]), None, *[int(stats[rule]["count"][row])] * 2)
-                    for rule in group
-                ],
+                [Cell(_number(mean), None, n, n) for mean, n in zip(means.loc[row], counts.loc[row], strict=True)],
             )
             for method, row in row_order(group.reset_index())
         ]

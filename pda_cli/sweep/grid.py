@@ -64,7 +64,7 @@ class Grid:
         if (size := prod(map(len, [*axes, self.methods, self.seeds, *self.set.values()]))) > MAX_RUNS:
             raise UsageError(f"That is {size:,} runs, over the limit of {MAX_RUNS:,} for one sweep. Split it up.")
         root = Path(self.root) if self.root else None
-        return [Task(*pair, classes, seed, self.unlabelled, root) for pair, classes, seed in product(*axes)]
+        return [Task(s, t, classes, seed, self.unlabelled, root) for (s, t), classes, seed in product(*axes)]
 
     def settings_for(self, keys: list[str]) -> Iterator[dict[str, Any]]:
         """Each combination of the swept settings that are among a method's `keys`."""
@@ -114,7 +114,7 @@ def _convert(key: str, value: Any) -> Any:
         if [] in value.values():
             raise UsageError("A setting under [set] has an empty list of values.")
         return {_key(name): v if isinstance(v, list) else [v] for name, v in value.items()}
-    return value.strip().lower() if key == "tune" else value
+    return str(value).strip().lower() if key == "tune" else value
 
 
 def _key(name: str) -> str:

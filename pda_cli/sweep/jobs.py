@@ -32,7 +32,7 @@ class Outcome:
 
 def requests(grid: Grid, tune: str) -> Iterator[Request]:
     """Runs on one task are neighbours, so that they share its decoded images."""
-    keys = {method: list(find_method(method).cls.Settings.model_fields) for method in grid.methods}
+    keys = {method: list(find_method(method).cls.settings_type().model_fields) for method in grid.methods}
     known = list(dict.fromkeys(key for names in keys.values() for key in names))
     if strangers := [key for key in grid.set if key not in known]:
         raise unknown("setting for these methods", strangers[0], known)
@@ -53,7 +53,8 @@ def plan_jobs(grid: Grid, planner: Planner, runs: Path, force: bool) -> list[Job
         draw = "" if record["split_seed"] is None else f", draw {record['split_seed']}"
         changed = "".join(f", {key}={value}" for key, value in record["overrides"].items())
         classes = len(record["target_classes"]) or "unknown"
-        title = f"{record['method']}, {record['source']} → {record['target']} ({classes} classes{draw}), seed {request.seed}{changed}"
+        task = f"{record['source']} → {record['target']} ({classes} classes{draw})"
+        title = f"{record['method']}, {task}, seed {request.seed}{changed}"
         jobs[plan.id] = Job(request, plan.id, title, not force and is_finished(plan, runs), plan.settings.threads)
     return list(jobs.values())
 

@@ -94,9 +94,7 @@ def run_on_slurm(
     except submitit.core.utils.FailedJobError as error:
         raise PdaError(f"Slurm refused the job: {error}\nSet what it asks for with --sbatch KEY=VALUE.") from error
     array = submitted[0].job_id.partition("_")[0]
-    say(
-        f"Submitted job {array} with {len(chunks)} task(s). It carries on if you stop this command; `scancel {array}` ends it."
-    )
+    say(f"Submitted job {array} with {len(chunks)} task(s). It outlives this command; `scancel {array}` ends it.")
 
     waiting = dict(zip(submitted, chunks, strict=True))
     polls = 0

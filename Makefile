@@ -1,0 +1,39 @@
+PYTHON ?= python3
+DEVICE ?= cuda
+BIN := .venv/bin
+
+.PHONY: demo test lint test-slurm benchmark gpu-check
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv/.peers: .venv/.installed benchmarks/requirements.txt
+	$(BIN)/pip install --quiet --no-deps --requirement benchmarks/requirements.txt
+	touch $@
+
+demo: .venv/.installed
+	$(BIN)/pda demo
+
+lint: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+
+test-slurm: .venv/.installed
+	$(BIN)/pytest -m slurm
+
+benchmark: .venv/.peers
+	$(BIN)/python -m benchmarks
+
+# The GPU tests, the GPU benchmark and a fine-tuned A → W. DEVICE=cpu rehearses it at tiny sizes.
+REHEARSAL := $(filter cpu,$(DEVICE))
+gpu-check: .venv/.peers
+	$(BIN)/pytest -m gpu --quiet
+	$(BIN)/python -m benchmarks --device $(DEVICE) --only gpu $(if $(REHEARSAL),--quick) $(if $(WEIGHTS),--weights $(WEIGHTS))
+	$(BIN)/pda sweep --tasks amazon:webcam --methods source-only,san --tune full --device $(DEVICE) --runs runs/gpu-check \
+		$(if $(REHEARSAL),--steps 2 --set image_size=32 --set evaluations=1,--steps 2000) $(if $(WEIGHTS),--weights $(WEIGHTS))

@@ -1,0 +1,61 @@
+"""Whole commands, timed from outside as a user meets them."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from pda_cli.data.catalogue import BENCHMARKS
+from pda_cli.methods.registry import METHODS
+from pda_cli.runs import folder as files
+
+
+def timed(*arguments, python=(), env=None):
+    """Seconds, peak bytes and stderr of one `pda` command."""
+    with tempfile.TemporaryFile("w+") as log:
+        began = time.perf_counter()
+        command = [sys.executable, *python, "-m", "pda_cli", *map(str, arguments)]
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log, env=os.environ | (env or {}))
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - began, status
+        log.seek(0)
+        errors = log.read()
+    if status:
+        raise RuntimeError(f"pda {arguments} failed: {errors}")
+    return seconds, 1024 * usage.ru_maxrss, errors
+
+
+def imports_torch(*arguments):
+    return bool(re.search(r"\| +torch$", timed(*arguments, python=["-X", "importtime"])[2], re.MULTILINE))
+
+
+def copy_runs(run, runs, count):
+    """A folder of `count` runs: copies of a real one under other methods, tasks and seeds."""
+    record, result = (json.loads((run / name).read_text()) for name in (files.RECORD, files.RESULT))
+    cells = [(method, task) for method in METHODS for task in BENCHMARKS["office31"].tasks]
+    for index in range(count):
+        method, task = cells[index % len(cells)]
+        source, target = task.split(":")
+        folder = runs / f"run-{index}"
+        folder.mkdir(parents=True)
+        changes = {"id": folder.name, "method": method, "source": source, "target": target, "seed": index // len(cells)}
+        (folder / files.RECORD).write_text(json.dumps(record | changes, indent=1))
+        (folder / files.RESULT).write_text(json.dumps(result, indent=1))
+        for name in (files.IMAGES, files.PREDICTIONS):
+            os.link(run / name, folder / name)
+
+
+def draw_images(folder, count, classes):
+    rng = np.random.default_rng(count)
+    for index in range(count):
+        path = folder / f"{index % classes:04}" / f"{index}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(256, size=(32, 32, 3), dtype=np.uint8)).save(path)
+    return Path(folder)

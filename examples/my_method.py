@@ -1,0 +1,30 @@
+"""A method of your own: minimum class confusion (Jin, Wang, Long and Wang, ECCV 2020), in a plain form.
+
+pda train --method examples/my_method.py:Confusion --source amazon --target webcam
+"""
+
+import torch.nn.functional as F
+from pydantic import Field
+
+from pda_cli.methods.base import Batch, Method, Terms
+from pda_cli.methods.losses import ramp
+from pda_cli.methods.settings import Settings
+
+
+class ConfusionSettings(Settings):
+    confusion_weight: float = Field(0.5, ge=0, description="the weight of the confusion term")
+    temperature: float = Field(2.5, gt=0, description="softens the target's probabilities")
+
+
+class Confusion(Method):
+    settings: ConfusionSettings  # so that --set confusion_weight=1 works, in sweeps too
+
+    def losses(self, batch: Batch) -> Terms:
+        _, source, target = self.outputs(batch)
+        p = (target.logits / self.settings.temperature).softmax(1)
+        together = p.T @ p  # how often two classes share an image's probability
+        confusion = (together.sum() - together.diagonal().sum()) / len(p)
+        return {
+            "source": F.cross_entropy(source.logits, batch.labels),
+            "confusion": self.settings.confusion_weight * ramp(batch.progress, 1.0) * confusion,
+        }
