@@ -101,6 +101,8 @@ def _adapt_step(plan, encoder, classifier):
     if name == "revgrad":
         hook = hooks.DANNHook([sgd(*models.values())])
     elif name == "adda":
+        # Its check of the discriminator's accuracy uses a call that torchmetrics has since changed.
+        layers.sufficient_accuracy.accuracy = lambda p, labels: ((p > 0.5) == labels).float().mean()
         models["T"] = copy.deepcopy(encoder)
         hook = hooks.ADDAHook(threshold=-1, d_opts=[sgd(models["D"])], g_opts=[sgd(models["T"])])
     elif name == "dan":

@@ -9,6 +9,7 @@ import torch
 from helpers import draw_domain, predictions, put, record, rows, same_weights, snapshot
 from safetensors.torch import load_file, save_file
 
+from pda_cli import api
 from pda_cli.engine import features, inputs
 from pda_cli.methods.registry import METHODS
 from pda_cli.runs.folder import Run
@@ -215,7 +216,7 @@ def test_local_weights(pda, toy, backbone):
     import timm
     import torchvision
 
-    model = torchvision.models.alexnet() if backbone == "alexnet" else timm.create_model(backbone)
+    model = torchvision.models.alexnet() if backbone == "alexnet" else timm.create_model(backbone, num_classes=7)
     save_file(model.state_dict(), "w.safetensors")
     size = [
         "--set",
@@ -230,10 +231,12 @@ def test_local_weights(pda, toy, backbone):
         "cpu",
     ]
     choice = ["--method", "alexnet"] if backbone == "alexnet" else ["--method", "dan", "--backbone", backbone]
-    for tune in ("head",) if backbone == "alexnet" else ("head", "full"):
+    for tune in ("head",) if backbone == "alexnet" else ("full", "head"):
         trained = pda("train", *choice, *toy.task(), *size, "--tune", tune, "--json").json
         assert trained["backbone"] == backbone
         assert pda("evaluate", trained["run_dir"], "--json").json["least_confident"] == trained["least_confident"]
+    loaded = api.load_model(trained["run_dir"]).network.backbone.state_dict()
+    assert all(torch.equal(tensor, model.state_dict()[key]) for key, tensor in loaded.items() if key != "pos_embed")
     assert record(trained["run_dir"])["backbone"]["width"] == (4096 if backbone == "alexnet" else model.num_features)
     Path("w.safetensors").unlink()
 

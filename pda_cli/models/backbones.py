@@ -157,7 +157,6 @@ def _timm(
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # its advice on tokens is not the user's concern
     options: dict[str, Any] = {}
-    config = None
     if ":" not in name:
         if not timm.is_model(name) or ("." in name and name not in timm.list_pretrained()):
             known = [*timm.list_pretrained(), *timm.list_models(), "alexnet", SMALL_CNN]
@@ -165,14 +164,19 @@ def _timm(
         config = timm.models.get_pretrained_cfg(name)
         if config and config.fixed_input_size:
             options["img_size"] = image_size
-    if state is not None:
-        # timm loads a state dict strictly, after adapting it (position embeddings, older key names).
-        options["pretrained_cfg_overlay"] = {"state_dict": state, "custom_load": False}
-        if config and not any(
-            key.startswith(f"{config.classifier}.") and len(state[key]) == config.num_classes for key in state
-        ):
-            options["num_classes"] = 0
-    model: Any = timm.create_model(name, pretrained=pretrained, **options)
+    model: Any = timm.create_model(name, pretrained=pretrained and state is None, **options)
     classifier = model.get_classifier()
+    if state is not None:
+        # timm adapts a state dict (position embeddings, older names), but checks it strictly only if its classifier
+        # has the expected size. So a missing or different classifier is first replaced by a blank one.
+        heads = model.pretrained_cfg.get("classifier") or ()
+        prefixes = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
+        blank = {key: tensor for key, tensor in model.state_dict().items() if key.startswith(prefixes)}
+        if not blank or any(key not in state or state[key].shape != tensor.shape for key, tensor in blank.items()):
+            state = {key: tensor for key, tensor in state.items() if not key.startswith(prefixes)} | blank
+            classifier = None
+        overlay = {"state_dict": state, "custom_load": False}
+        model = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
+        classifier = None if classifier is None else model.get_classifier()
     model.reset_classifier(0)
     return model, classifier, (model.pretrained_cfg["mean"], model.pretrained_cfg["std"])

@@ -102,7 +102,7 @@ def with_chosen_settings(frame: pd.DataFrame, rule: str) -> pd.DataFrame:
         return frame
     same = [*TABLE, "method", "code", "device", "world_size"]
     count = usable.groupby(same).overrides.transform("nunique")
-    swept = usable[count > 1].assign(count=count)
+    swept = usable.assign(count=count)[count > 1]
     best = swept.sort_values("merit", kind="stable").drop_duplicates([*same, "column", "seed", "draw"], keep="last")
     others = pd.Series(
         [notes.removeprefix(own).strip() for notes, own in zip(best.notes, best.overrides, strict=True)],
