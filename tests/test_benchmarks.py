@@ -172,7 +172,8 @@ def test_a_seeded_draw_never_changes():
 def test_every_recipe_resolves_and_has_no_stray_key():
     fields = {name: set(find_method(name).cls.settings_type().model_fields) for name in METHODS}
     for tune, mode in RECIPES.items():
-        for section in [mode, *mode["benchmarks"].values(), *mode["backbones"].values()]:
+        layers = [mode, *mode["backbones"].values()]
+        for section in layers + [section for layer in layers for section in layer.get("benchmarks", {}).values()]:
             assert set(section) - {"methods", "benchmarks", "backbones", "scaling"} <= set().union(*fields.values())
             assert all(set(values) - {"like"} <= fields[name] for name, values in section.get("methods", {}).items())
         for name in METHODS:

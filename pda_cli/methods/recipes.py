@@ -19,7 +19,8 @@ RECIPES = tomllib.loads(Path(__file__).with_name("recipes.toml").read_text(encod
 def recipe(entry: Entry, tune: str, benchmark: str, backbone: str) -> dict[str, Any]:
     """A plug-in takes the recipe of the method that it extends, except where it sets defaults of its own."""
     mode = RECIPES[tune]
-    sections = [mode, mode.get("benchmarks", {}).get(benchmark, {}), mode.get("backbones", {}).get(backbone, {})]
+    layers = [mode, mode["backbones"].get(backbone, {})]
+    sections = [section for layer in layers for section in (layer, layer.get("benchmarks", {}).get(benchmark, {}))]
     method = entry.lineage[0] if entry.lineage else ""
     fields = entry.cls.settings_type().model_fields
     own = {
