@@ -138,6 +138,10 @@ def test_named_tasks_lists_and_other_domains(pda, data):
     assert record(trained["run_dir"])["benchmark"] == "office31"
     assert pda("evaluate", trained["run_id"], "--on", "amazon", "--json").json["n_target"] == 958
     assert pda("evaluate", trained["run_id"], "--on", "dslr", "--target-classes", 31, "--json").json["n_target"] == 498
+    pda("train", "--method", "dan", *task, "--unlabelled", *QUICK)
+    assert [row["task"] for row in rows(pda("report", "--format", "csv").out) if not row["accuracy"]] == [
+        "D 31 → W (unlabelled)"
+    ]
     assert "No benchmark" in pda("split", "--source", "amazon", "--target", "art", code=2).err
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from helpers import small_batch, small_method
 
+from pda_cli.methods import transport
 from pda_cli.methods.san import selective_loss
 
 RAMP = 2 / (1 + math.exp(-10 * 0.4 / 0.5)) - 1  # at the batch's progress, with a ramp over half the run
@@ -270,7 +271,8 @@ def test_shot():
 
 @pytest.mark.filterwarnings("ignore:If reg_type")
 @pytest.mark.parametrize("name", ["jumbot", "mpot"])
-def test_transport_methods(name):
+def test_transport_methods(name, monkeypatch):
+    monkeypatch.setattr(transport, "MISPLACED", 1e-9)
     c = Case(name, epsilon=0.01 if name == "jumbot" else 0.5)
     cost = torch.stack(
         [

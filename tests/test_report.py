@@ -107,7 +107,7 @@ def test_the_papers_layout_with_seeds_failures_and_gaps():
     "change",
     [{"overrides": {"lr": 0.1}}, {"code": "other"}, {"precision": "bfloat16"}, {"device": "cuda"}, {"world_size": 2}]
     + [{"data": "other"}, {"tune": "full"}, {"subset": "10 random", "split_seed": 1}, {"subset": "10 named 1a2b"}]
-    + [{"backbone": {"name": "resnet50", "digest": "12345678", "weights_file": "w.pt"}}],
+    + [{"backbone": {"name": "resnet50", "digest": "12345678", "weights_file": file}} for file in ("w.pt", None)],
     ids=str,
 )
 def test_only_the_seed_may_differ_within_a_cell(change):

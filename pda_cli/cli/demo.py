@@ -9,8 +9,6 @@ from pda_cli.console import say
 from pda_cli.files import cache_home
 
 METHODS = ("source-only", "revgrad", "san")
-SETTINGS = {"image_size": 16, "flip": False, "lr": 0.03, "batch_size": 64}  # a mirrored digit is another shape
-STEPS = 500
 
 
 def demo(
@@ -32,7 +30,7 @@ def demo(
     printed, handwritten = write_digits(cache_home() / "demo" / "digits")
     say("Learning from printed digits 0 to 9, to label handwritten digits 0 to 4 with none of their labels.")
     task, planner = Task(str(printed), str(handwritten), "5"), Planner(device)
-    settings = SETTINGS | {"steps": steps or STEPS}
+    settings = {"steps": steps} if steps else {}
     done = [
         execute(planner.plan(Request(name, task, "small-cnn", tune="full", overrides=settings)), runs)
         for name in METHODS

@@ -75,6 +75,10 @@ def make_split(task: Task, read: Callable[..., Domain] = read_domain) -> Split:
     refuse_strangers(target, [name for name in chosen if name not in joined], classes)
     kept = {name: joined[name] for name in chosen}
     hidden = task.unlabelled or not target.labelled
+    if not benchmark and subset == STANDARD:
+        subset = EVERY
+    elif task.unlabelled:
+        subset += " unlabelled"  # it has no accuracy, so it stays out of the benchmark's columns and average
     items = [item for item in target.items if item.label is None or item.label in kept]
     split = Split(
         benchmark=benchmark.name if benchmark else CUSTOM,
@@ -82,7 +86,7 @@ def make_split(task: Task, read: Callable[..., Domain] = read_domain) -> Split:
         target_name=target.name,
         classes=classes,
         target_classes=[] if hidden else in_order(kept.values()),
-        subset=EVERY if subset == STANDARD and not benchmark else subset,
+        subset=subset,
         split_seed=task.split_seed,
         source=source.items,
         target=[Item(item.path, None if hidden else kept[item.label or ""]) for item in items],

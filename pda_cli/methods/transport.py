@@ -9,6 +9,7 @@ from torch import Tensor
 
 MAX_ITERATIONS = 1000
 TOLERANCE = 1e-6
+MISPLACED = 0.01  # the share of a partial plan's mass that may be off: far less than a batch's own noise
 _TINY = 1e-290
 
 
@@ -25,19 +26,29 @@ def unbalanced_plan(cost: np.ndarray, epsilon: float, tau: float) -> np.ndarray:
     return u[:, None] * kernel * v
 
 
+def _capped(totals: np.ndarray, mass: float) -> tuple[float, np.ndarray]:
+    """The scale s, and factors up to 1, for which s · factors · totals sums to `mass` with no entry over 1/n."""
+    n = len(totals)
+    # If the j smallest stay under the cap, they share what the capped ones leave. The true j gives the largest scale.
+    left = mass - np.arange(n - 1, -1, -1) / n
+    scale = (left / np.sort(totals).cumsum()).max()
+    return scale, np.minimum(1, 1 / (n * scale * totals))
+
+
 def partial_plan(cost: np.ndarray, epsilon: float, mass: float) -> np.ndarray:
-    """Moves `mass` in all, and no more than its share from or to any point (Benamou et al. 2015)."""
-    kernel = np.exp(-np.minimum((cost - cost.min()) / epsilon, 600))
-    a, b = 1 / cost.shape[0], 1 / cost.shape[1]
-    u, v = np.ones(cost.shape[0]), np.ones(cost.shape[1])
-    scale = mass / kernel.sum()
+    """Moves `mass` in all, and no more than its share from or to any point (Benamou et al. 2015).
+
+    Each half-step meets one side's caps and the total together, which converges far sooner than meeting them in turn.
+    """
+    kernel = np.exp(-np.minimum((cost - cost.min()) / epsilon, 300))
+    _, u = _capped(kernel.sum(1) + _TINY, mass)
     for _ in range(MAX_ITERATIONS):
-        u = np.minimum(1, a / (scale * (kernel @ v) + _TINY))
-        columns = u @ kernel
-        v = np.minimum(1, b / (scale * columns + _TINY))
-        previous, scale = scale, mass / (columns @ v)
-        if not abs(scale / previous - 1) > TOLERANCE:  # also stops on NaN, which the loss then shows
+        scale, v = _capped(u @ kernel + _TINY, mass)
+        totals = kernel @ v + _TINY
+        next_scale, next_u = _capped(totals, mass)
+        if not np.abs(scale * u - next_scale * next_u) @ totals > MISPLACED * mass:  # also stops on NaN
             break
+        u = next_u
     return scale * u[:, None] * kernel * v
 
 

@@ -65,15 +65,19 @@ def identify(name: str, image_size: int, weights: Path | None = None) -> Backbon
         return backbone
 
 
+def _existing(weights: Path) -> Path:
+    if not weights.is_file():
+        raise UsageError(f"The weights file {weights} does not exist. Say where it is with --weights.")
+    return weights
+
+
 def _note_path(name: str, image_size: int, weights: Path | None) -> Path:
-    if weights and not weights.is_file():
-        raise UsageError(f"The weights file {weights} does not exist.")
-    origin = [str(weights.absolute()), file_digest(weights)] if weights else None
+    origin = [str(weights.absolute()), file_digest(_existing(weights))] if weights else None
     return cache_home() / "backbones" / f"{fingerprint([name, image_size, origin])[:24]}.json"
 
 
 def _build(name: str, image_size: int, weights: Path | None) -> tuple[nn.Module, nn.Linear | None, Backbone]:
-    state = _read_weights(weights) if weights else None
+    state = _read_weights(_existing(weights)) if weights else None
     try:
         module, classifier, (mean, std) = _create(name, image_size, state, pretrained=True)
     except PdaError:

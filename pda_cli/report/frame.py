@@ -14,7 +14,7 @@ COLUMNS = [
     *("selection", "accuracy", "class_mean_accuracy", "step", "seconds", "source", "target", "target_classes"),
     *("n_target", "precision", "device", "world_size", "run_dir"),
 ]
-_INTERNAL = ["subset", "merit", "weights", "data", "code", "created"]
+_INTERNAL = ["subset", "merit", "weights", "digest", "data", "code", "created"]
 TABLE = ["benchmark", "network", "tune"]
 
 
@@ -41,6 +41,7 @@ def _row(run: Run, rule: str) -> dict[str, Any]:
         "task": task_label(record["benchmark"], record["source"], record["target"], *counts, record["subset"]),
         "target_classes": counts[1],
         "backbone": record["backbone"]["name"],
+        "digest": record["backbone"]["digest"][:6],
         "weights": record["backbone"]["digest"][:6] if record["backbone"]["weights_file"] else "",
         "overrides": " ".join(f"{key}={_value(value)}" for key, value in sorted(record["overrides"].items())),
         "selection": rule,
@@ -76,7 +77,8 @@ def labelled(frame: pd.DataFrame) -> pd.DataFrame:
 
     notes = frame.overrides
     alike = frame.groupby([*TABLE, "method", "overrides"])
-    for key, prefix in (("device", ""), ("precision", ""), ("world_size", "processes="), ("code", "code=")):
+    prefixes = {"device": "", "precision": "", "world_size": "processes=", "code": "code=", "digest": "weights="}
+    for key, prefix in prefixes.items():
         varies = alike[key].transform("nunique") > 1
         notes = notes + (" " + prefix + frame[key].astype(str)).where(varies, "")
     frame["notes"] = notes.str.strip()
