@@ -269,7 +269,7 @@ def test_a_preempted_slurm_job_is_requeued_and_resumes(pda, toy, monkeypatch, or
         orders = {
             "warn": ["scancel", "--signal=USR2"],
             "requeue": ["scontrol", "requeue"],
-            "cancel": ["scancel", "--signal=KILL"],
+            "cancel": ["scancel"],
         }
         subprocess.run([*orders[order], job], check=True)
         errors = process.communicate(timeout=280)[1]
@@ -277,6 +277,7 @@ def test_a_preempted_slurm_job_is_requeued_and_resumes(pda, toy, monkeypatch, or
         assert process.returncode == 1 and "1 of 1 runs failed" in errors
         return
     assert process.returncode == 0, errors
+    assert next(Path("runs/.slurm").glob("*.out")).read_text().count("Starting with") == 2
     assert "Resuming from step" in "".join(path.read_text() for path in Path("runs/.slurm").glob("*.err"))
     alone = pda(*toy.train("san", "--runs", "alone", steps=3000)).json
     assert same_weights(alone["run_dir"], Path("runs", alone["run_id"]))

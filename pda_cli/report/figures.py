@@ -60,7 +60,7 @@ def build_charts(runs: Sequence[Run], rule: str = "last") -> list[Chart]:
     finished = {run.id: run for run in runs if run.result}
     if not finished:
         return []
-    charts = []
+    charts: list[Chart] = []
     drawers: list[Callable[[pd.DataFrame, Runs], Drawn]] = [
         _gains,
         _class_counts,
@@ -75,6 +75,8 @@ def build_charts(runs: Sequence[Run], rule: str = "last") -> list[Chart]:
                 with matplotlib.rc_context(STYLE):
                     for name, caption, figure in draw(group, finished):
                         slug = re.sub(r"[^a-z0-9]+", "-", f"{benchmark} {network} {tune} {name}".lower())
+                        if any(chart.name == slug for chart in charts):  # names in other scripts reduce to the same
+                            slug += f"-{len(charts)}"
                         charts.append(
                             Chart(slug, f"{title_of(benchmark, network, tune)}. {caption}", benchmark, network, figure)
                         )
@@ -92,7 +94,7 @@ def _line_style(index: int, method: str) -> dict[str, object]:
     if method == "source-only":
         return {"color": "black", "linestyle": "--"}
     return {
-        "color": f"C{method_rank(method) % 10}",
+        "color": f"C{(index - 1) % 10}",
         "linestyle": "-",
         "marker": "os^Dv<>"[index % 7],
         "markersize": 3.5,
@@ -134,7 +136,7 @@ def _gains(frame: pd.DataFrame, runs: Runs) -> Drawn:
 
 def _class_counts(frame: pd.DataFrame, runs: Runs) -> Drawn:
     nested = frame[frame.subset.str.fullmatch(r"standard|all|\d+") & frame.accuracy.notna() & (frame.version == 1)]
-    for index, ((source, target), task) in enumerate(nested.groupby(["source", "target"])):
+    for (source, target), task in nested.groupby(["source", "target"]):
         counts = task.groupby("row").target_classes.nunique()
         order = [(method, row) for method, row in row_order(task) if counts[row] > 2 or counts[row] == counts.max()]
         if counts.max() < 3:
@@ -152,13 +154,13 @@ def _class_counts(frame: pd.DataFrame, runs: Runs) -> Drawn:
                 lw=0,
             )
         axes.set(xlabel="Classes in the target", ylabel="Accuracy (%)")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
         axes.invert_xaxis()
         _legend(figure, axes, [row for _, row in order])
         caption = (
             f"Accuracy against the number of target classes, {source} → {target}. Bands are one standard deviation."
         )
-        yield f"class-count {index + 1} {source} {target}", caption, figure
+        yield f"class-count {source} {target}", caption, figure
 
 
 def _curves(frame: pd.DataFrame, runs: Runs) -> Drawn:
