@@ -34,22 +34,22 @@ def duration(seconds: float) -> str:
 def progress(title: str, total: int | None, start: int = 0, unit: int = 1) -> Iterator[Callable[..., None]]:
     """Yield `update(done, note="")`. A terminal gets a bar; a log gets a line every few seconds.
 
-    Counts are shown divided by `unit`. Work that ends within half a second shows nothing.
+    Counts are shown divided by `unit`. Work that ends quickly shows nothing.
     """
     console = Console(stderr=True)
     text = TextColumn("{task.description}", markup=False)
     note_column = TextColumn("{task.fields[note]}", markup=False)
     bar = Progress(text, BarColumn(20), TimeRemainingColumn(), note_column, console=console, transient=True)
     task = bar.add_task(title, total=total, completed=start, note="")
-    began = shown = time.monotonic()
-    interval = 0.1 if console.is_terminal else LOG_SECONDS
+    began = time.monotonic()
+    due, interval = (began + 0.5, 0.1) if console.is_terminal else (began + 2, LOG_SECONDS)
 
     def update(done: int, note: str = "") -> None:
-        nonlocal shown
+        nonlocal due
         now = time.monotonic()
-        if _quiet or now - shown < interval or now - began < 0.5:
+        if _quiet or now < due:
             return
-        shown = now
+        due = now + interval
         label = f"{title} {done // unit:,}" + (f"/{total // unit:,}" if total else "")
         if console.is_terminal:
             bar.update(task, completed=done, description=label, note=note)

@@ -1,15 +1,18 @@
 """`train`, `evaluate` and `predict`, as users call them."""
 
+import itertools
 import random
+import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from helpers import draw_domain, predictions, put, record, rows, same_weights, snapshot
 from safetensors.torch import load_file, save_file
 
-from pda_cli import api
+from pda_cli import api, console
 from pda_cli.engine import features, inputs
 from pda_cli.methods.registry import METHODS
 from pda_cli.runs.folder import Run
@@ -63,6 +66,12 @@ def test_repeating_prints_the_result_and_force_reproduces_it(pda, toy):
     assert "finished before" not in pda(*toy.train("san", "--force")).err
     assert same_weights("copy", first["run_dir"]) and snapshot(first["run_dir"]) != before
     assert not same_weights("copy", pda(*toy.train("san", "--seed", 1)).json["run_dir"])
+
+
+def test_progress_shows_the_terms_and_the_time_left(pda, toy, monkeypatch):
+    clock = itertools.count(step=11)
+    monkeypatch.setattr(console, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    assert re.search(r"Step 5/20, 0:02:45 left  source \S+  entropy \S+  domain \S+", pda(*toy.train()).err)
 
 
 def test_a_setting_equal_to_the_recipe_is_no_override(pda, toy):
