@@ -18,6 +18,6 @@ for name in ("san", "adda", "arpm", "shot"):
         save_file(state, f"{name}-{os.environ['RANK']}.safetensors")
 
     training._drive = drive_and_save
-    more = ["--set", "critic_steps=3"] if name == "arpm" else []
+    more = ["--set", "critic_steps=3", "--set", "rho=0.2"] if name == "arpm" else []
     if code := run([name if argument == "METHOD" else argument for argument in sys.argv[1:]] + more):
         sys.exit(code)

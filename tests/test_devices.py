@@ -111,6 +111,7 @@ def test_two_processes_share_one_run_and_its_class_weights(pda, toy):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_learns_on_a_gpu(pda, toy, method, tune):
     more = ["--set", "mmd_weight=0.1"] if method in ("dan", "rtn") else []
+    more += ["--set", "rho=0.2"] if method in ("ar", "arpm") else []
     trained = pda(*toy.train(method, "--set", "lr=0.02", *more, tune=tune, steps=60, device="cuda")).json
     assert trained["accuracy"] >= 60
     assert pda("evaluate", trained["run_dir"], "--device", "cuda", "--json").json["accuracy"] == trained["accuracy"]

@@ -65,6 +65,7 @@ def test_exif_rotation_is_applied(name):
     assert decoded[:3].min() > 240 and decoded[5:].max() < 15
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")  # pytest resets the product's filter
 def test_the_largest_benchmark_image_decodes_and_one_over_the_limit_is_refused():
     Image.new("RGB", (6500, 4900), ORANGE).save("big.jpg")
     assert np.abs(decode("big.jpg", 256).astype(int) - ORANGE).max() <= 3

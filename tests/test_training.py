@@ -22,7 +22,7 @@ from pda_cli.runs.folder import Run
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_learns_and_evaluate_agrees(pda, toy, method, tune):
     more = ["--set", "lr=0.02"] if tune == "full" else []
-    more += ["--set", "critic_steps=5"] if method in ("ar", "arpm") else []
+    more += ["--set", "critic_steps=5", "--set", "rho=0.2"] if method in ("ar", "arpm") else []
     more += ["--set", "mmd_weight=0.1"] if method in ("dan", "rtn") else []
     trained = pda(*toy.train(method, *more, steps=40, tune=tune)).json
     assert (trained["method"], trained["tune"], trained["n_target"]) == (method, tune, 36)
@@ -71,7 +71,7 @@ def test_repeating_prints_the_result_and_force_reproduces_it(pda, toy):
 def test_progress_shows_the_terms_and_the_time_left(pda, toy, monkeypatch):
     clock = itertools.count(step=11)
     monkeypatch.setattr(console, "time", SimpleNamespace(monotonic=lambda: next(clock)))
-    assert re.search(r"Step 5/20, 0:02:45 left  source \S+  entropy \S+  domain \S+", pda(*toy.train()).err)
+    assert re.search(r"Step 1/20, 0:03:29 left  source \S+  entropy \S+  domain \S+", pda(*toy.train()).err)
 
 
 def test_a_setting_equal_to_the_recipe_is_no_override(pda, toy):
