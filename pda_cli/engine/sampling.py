@@ -21,11 +21,10 @@ class Sampler:
         return np.concatenate([self._order(e)[max(0, start - e * self.count) : stop - e * self.count] for e in epochs])
 
     def _order(self, epoch: int) -> np.ndarray:
-        latest = self._epoch  # read once: a streaming input samples ahead
-        if latest[0] != epoch:
+        if self._epoch[0] != epoch:
             rng = np.random.default_rng([*self.seed, epoch])
-            latest = self._epoch = epoch, self._balanced(rng) if self.members else rng.permutation(self.count)
-        return latest[1]
+            self._epoch = epoch, self._balanced(rng) if self.members else rng.permutation(self.count)
+        return self._epoch[1]
 
     def _balanced(self, rng: np.random.Generator) -> np.ndarray:
         """Rounds that each hold one image of every class."""
