@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from pda_cli.data.names import setting_key
 from pda_cli.errors import UsageError
 
 
@@ -55,5 +56,5 @@ def parse_overrides(pairs: list[str] | None, steps: int | None) -> dict[str, lis
         key, equals, value = pair.partition("=")
         if not equals or not key.strip():
             raise UsageError(f"--set takes KEY=VALUE, not {pair!r}.")
-        values.setdefault(key.strip().lower().replace("-", "_"), []).append(value.strip())
+        values.setdefault(setting_key(key), []).append(value.strip())
     return {key: list(dict.fromkeys(given)) for key, given in values.items()}

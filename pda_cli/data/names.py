@@ -11,6 +11,11 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name).casefold())
 
 
+def setting_key(name: str) -> str:
+    """A setting's name as the code spells it."""
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
+
+
 def in_order(names: Iterable[str]) -> list[str]:
     """Distinct names, in an order that their spelling does not change."""
     return sorted(set(names), key=lambda name: (name_key(name), name))

@@ -54,13 +54,9 @@ def _row(run: Run, rule: str) -> dict[str, Any]:
 
 
 def _value(value: object) -> str:
-    return (
-        ",".join(map(str, value))
-        if isinstance(value, list)
-        else str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
-    )
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def long_frame(runs: Iterable[Run], rule: str = "last") -> pd.DataFrame:

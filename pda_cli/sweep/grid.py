@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pda_cli.data.catalogue import BENCHMARKS, DOMAINS
-from pda_cli.data.names import match_names
+from pda_cli.data.names import match_names, setting_key
 from pda_cli.data.splits import Task
 from pda_cli.errors import UsageError, unknown
 from pda_cli.methods.registry import is_plugin, method_name
@@ -113,12 +113,8 @@ def _convert(key: str, value: Any) -> Any:
     if isinstance(value, dict):
         if [] in value.values():
             raise UsageError("A setting under [set] has an empty list of values.")
-        return {_key(name): v if isinstance(v, list) else [v] for name, v in value.items()}
+        return {setting_key(name): v if isinstance(v, list) else [v] for name, v in value.items()}
     return str(value).strip().lower() if key == "tune" else value
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
 def _preset_files() -> dict[str, Path]:
@@ -151,7 +147,7 @@ def _read(path: Path) -> Grid:
     keys = [entry.name for entry in fields(Grid)]
     values: dict[str, Any] = {}
     for name, value in table.items():
-        key = _key(name) + "s" if _key(name) + "s" in keys else _key(name)  # `seed` is `seeds`
+        key = setting_key(name) + "s" if setting_key(name) + "s" in keys else setting_key(name)  # `seed` is `seeds`
         if key not in (*keys, "steps"):
             raise unknown(f"key in {path}", name, [*keys, "steps"])
         if key in values:

@@ -10,6 +10,7 @@ from pda_cli.engine.device import default_tune, prepare
 from pda_cli.engine.plan import Planner, Request
 from pda_cli.engine.training import execute, is_finished, plan_inputs
 from pda_cli.errors import PdaError, unknown
+from pda_cli.files import fingerprint
 from pda_cli.methods.registry import find_method
 from pda_cli.sweep.grid import Grid
 
@@ -21,6 +22,7 @@ class Job:
     title: str
     finished: bool
     threads: int
+    inputs: str  # the same for jobs that read the same images in the same way
 
 
 @dataclass(frozen=True)
@@ -55,29 +57,22 @@ def plan_jobs(grid: Grid, planner: Planner, runs: Path, force: bool) -> list[Job
         classes = len(record["target_classes"]) or "unknown"
         task = f"{record['source']} → {record['target']} ({classes} classes{draw})"
         title = f"{record['method']}, {task}, seed {request.seed}{changed}"
-        jobs[plan.id] = Job(request, plan.id, title, not force and is_finished(plan, runs), plan.settings.threads)
+        inputs = fingerprint([record["data"], plan.backbone.key(), record["precision"]])
+        finished = not force and is_finished(plan, runs)
+        jobs[plan.id] = Job(request, plan.id, title, finished, plan.settings.threads, inputs)
     return list(jobs.values())
 
 
 def load_data(jobs: list[Job], planner: Planner) -> None:
     """Decode every image, or compute its features with all the cores, so that bad files are named before any run."""
-    seen: set[tuple[object, ...]] = set()
-    for job in jobs:
-        request = job.request
-        key = (
-            request.task,
-            request.method == "alexnet",
-            *(str(request.overrides.get(name)) for name in ("image_size", "precision")),
-        )
-        if key not in seen:
-            seen.add(key)
-            plan = planner.plan(request)
-            prepare(plan.device)
-            if plan.problem.frozen:
-                plan_inputs(plan)
-            else:
-                for side in (plan.source, plan.target, plan.holdout):
-                    check_readable(side.paths, side.digests)
+    for job in {job.inputs: job for job in jobs}.values():
+        plan = planner.plan(job.request)
+        prepare(plan.device)
+        if plan.problem.frozen:
+            plan_inputs(plan)
+        else:
+            for side in (plan.source, plan.target, plan.holdout):
+                check_readable(side.paths, side.digests)
 
 
 def do_job(job: Job, planner: Planner, runs: Path, force: bool) -> Outcome:
