@@ -2,7 +2,7 @@ PYTHON ?= python3
 DEVICE ?= cuda
 BIN := .venv/bin
 
-.PHONY: demo test lint test-slurm benchmark gpu-check
+.PHONY: demo test lint test-slurm benchmark gpu-check sieve-fit sieve-score
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -29,6 +29,9 @@ test-slurm: .venv/.installed
 
 benchmark: .venv/.peers
 	$(BIN)/python -m benchmarks
+
+sieve-fit sieve-score: sieve-%: .venv/.installed
+	$(BIN)/python -m benchmarks.sieve $*
 
 # The GPU tests, the GPU benchmark and a fine-tuned A → W. DEVICE=cpu rehearses it at tiny sizes.
 REHEARSAL := $(filter cpu,$(DEVICE))

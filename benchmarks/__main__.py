@@ -104,7 +104,7 @@ class Suite:
 
     def methods(self):
         times = {}
-        for method in METHODS:
+        for method in (name for name in METHODS if name != "zero-shot"):  # it needs another backbone
             times[method] = self.us(
                 ours.run_seconds, self.setup, method, "head", **({"steps": 20} if self.setup.quick else {})
             )

@@ -21,7 +21,7 @@ from pda_cli.engine.loop import Trainer
 from pda_cli.engine.optimiser import Optimiser
 from pda_cli.engine.training import build_method, build_trainer, execute, plan_inputs
 from pda_cli.methods.losses import domain_labels
-from pda_cli.models.backbones import Backbone
+from pda_cli.models import backbones
 
 ENDLESS = 10**6  # steps
 
@@ -104,7 +104,8 @@ def feature_seconds(setup, count):
 
     plan = setup.plan("source-only", "head")
     prepare(plan.device)
-    model = plan.backbone.load()[0].eval()
+    built = backbones.load(plan.backbone.views[0])
+    model = built.module.eval()
     with FlopCounterMode(display=False) as counter:
         model(torch.zeros(1, 3, 224, 224))
     model = for_inference(model)
@@ -113,7 +114,7 @@ def feature_seconds(setup, count):
         with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, PDA_HOME=home):
             load_features(plan.backbone, plan.device, plan.source.paths[:count], plan.source.digests[:count])
 
-    with mock.patch.object(Backbone, "load", return_value=(model, None)):
+    with mock.patch.object(backbones, "load", return_value=built._replace(module=model)):
         extract(2)
         return seconds_each(lambda: extract(count), 1, warm_up=0, repeats=2) / count, counter.get_total_flops()
 

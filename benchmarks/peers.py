@@ -15,6 +15,7 @@ from benchmarks.common import seconds_each, wait
 from pda_cli.data.pixels import cores
 from pda_cli.engine.features import load_features
 from pda_cli.methods.losses import entropy, reverse_gradient
+from pda_cli.models import backbones
 
 
 class Files(Dataset):
@@ -71,7 +72,7 @@ def sgd(*modules):
 
 def _parts(plan):
     """The same network and rows as the plan's."""
-    settings, classes = plan.settings, plan.record["source_classes"]
+    settings, classes = plan.settings, plan.record.source_classes
     if plan.problem.frozen:
         sides = [
             load_features(plan.backbone, plan.device, side.paths, side.digests) for side in (plan.source, plan.target)
@@ -79,7 +80,7 @@ def _parts(plan):
         body = nn.Dropout(settings.dropout)
     else:
         sides = [Files(side.paths, settings.image_size) for side in (plan.source, plan.target)]
-        body = plan.backbone.load()[0].train()
+        body = backbones.load(plan.backbone.views[0]).module.train()
     encoder = nn.Sequential(body, nn.Linear(plan.backbone.width, settings.bottleneck))
     data = Pairs(sides[0], [classes.index(label) for label in plan.source.labels], sides[1])
     return (
@@ -93,7 +94,7 @@ def _adapt_step(plan, encoder, classifier):
     from pytorch_adapt import hooks, layers
     from pytorch_adapt.layers.utils import get_kernel_scales
 
-    name, place, classes = plan.record["method"], plan.device.place, plan.problem.classes
+    name, place, classes = plan.record.method, plan.device.place, plan.problem.classes
     models = {"G": encoder, "C": classifier}
     mmd = layers.MMDLoss(get_kernel_scales(-2, 2, 5), mmd_type="quadratic")  # the same five kernels
     if name in ("revgrad", "adda"):
@@ -147,7 +148,7 @@ def _plain_san_step(plan, encoder, classifier):
 
 def _stepper(plan, workers):
     encoder, classifier, data = _parts(plan)
-    step = (_plain_san_step if plan.record["method"] == "san" else _adapt_step)(plan, encoder, classifier)
+    step = (_plain_san_step if plan.record.method == "san" else _adapt_step)(plan, encoder, classifier)
     batches, place = endless(data, plan.settings.batch_size, workers, plan.device.type), plan.device.place
     return lambda: step({key: value.to(place, non_blocking=True) for key, value in next(batches).items()})
 
@@ -186,7 +187,7 @@ def discriminator_seconds(setup, width, hidden, all_weights):
 
 def feature_seconds(setup, count):
     plan = setup.plan("source-only", "head")
-    model = plan.backbone.load()[0].to(setup.device).eval()
+    model = backbones.load(plan.backbone.views[0]).module.to(setup.device).eval()
 
     @torch.no_grad()
     def extract(workers):

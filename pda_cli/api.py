@@ -29,6 +29,7 @@ def train(
     target_classes: int | Sequence[str] | None = None,
     split_seed: int | None = None,
     unlabelled: bool = False,
+    open_set: bool = False,
     root: Place | None = None,
     backbone: str | None = None,
     weights: Place | None = None,
@@ -42,10 +43,13 @@ def train(
     runs: Place = "runs",
 ) -> Run:
     """As `pda train`. A `Path` is always a folder or a file, and never a domain's name."""
-    from pda_cli.engine.plan import Planner, Request
+    from pda_cli.engine.plan import Planner
+    from pda_cli.engine.resolve import Request
     from pda_cli.engine.training import execute
 
-    task = Task(_domain(source), _domain(target), _classes(target_classes), split_seed, unlabelled, _path(root))
+    task = Task(
+        _domain(source), _domain(target), _classes(target_classes), split_seed, unlabelled, _path(root), open_set
+    )
     overrides = {**(settings or {}), **({} if steps is None else {"steps": steps})}
     request = Request(method, task, backbone, _path(weights), tune, seed, overrides, recipe)
     return execute(Planner(device).plan(request), Path(runs), force)
@@ -56,6 +60,7 @@ def evaluate(
     on: Place | None = None,
     *,
     target_classes: int | Sequence[str] | None = None,
+    open_set: bool = False,
     device: str | None = None,
     method: str | None = None,
     runs: Place = "runs",
@@ -64,14 +69,18 @@ def evaluate(
     from pda_cli.engine.inference import label_images, other_target, own_target
 
     found = _run(run, runs)
-    images = own_target(found) if on is None else other_target(found, _domain(on), _classes(target_classes))
+    images = (
+        own_target(found)
+        if on is None
+        else other_target(found, _domain(on), _classes(target_classes), open_set=open_set)
+    )
     return found.summary() | label_images(found, images, device, method).summary()
 
 
 def predict(
     run: Run | Place, path: Place, *, device: str | None = None, method: str | None = None, runs: Place = "runs"
 ) -> pd.DataFrame:
-    """`path`, `predicted` and `confidence` for each image."""
+    """`path`, `predicted`, `confidence` and `unknown` for each image."""
     from pda_cli.engine.inference import label_images, unlabelled_images
 
     return pd.DataFrame(label_images(_run(run, runs), unlabelled_images(_domain(path)), device, method).columns())

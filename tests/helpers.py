@@ -11,10 +11,11 @@ from PIL import Image, ImageColor
 from safetensors.torch import load_file
 
 from pda_cli.methods.base import Batch, Problem
-from pda_cli.methods.registry import find_method
+from pda_cli.methods.registry import METHODS, find_method
 
 COMMAND = [sys.executable, "-m", "pda_cli"]
 ROOT = Path(__file__).parents[1]
+TRAINED = [name for name in METHODS if name != "zero-shot"]  # the methods that any backbone serves
 
 
 def draw_domain(folder, colours, count, seed, light=1.0, noise=25):

@@ -62,3 +62,19 @@ def imagenet(root, sorted_validation=False):
         _fill(root / "ILSVRC" / "val" / (wnid if sorted_validation else ""), names, index)
     put(root / "ILSVRC" / "val" / ("n99999999" if sorted_validation else "") / "ILSVRC2012_val_00000001.JPEG")
     return root
+
+
+def pacs(root):
+    return _tree(root, "pacs", {d: f"repository/PACS/{d}" for d in DATASETS["pacs"].domains}, "pic_{:03}.jpg".format)
+
+
+def grocery(root):
+    """Classes lie two or three folders deep, and `val` lacks some."""
+    folders = {"grocery_catalogue": "iconic-images-and-descriptions", "grocery_test": "test", "grocery_train": "train"}
+    for domain, folder in folders.items():
+        for index, (label, row) in enumerate(DATASETS["grocery"].table.items()):
+            group = ["Fruit", "Fruit/Apple", "Packages/Milk"][index % 3]
+            names = map("{:03}.jpg".format, range(int(row[domain])))
+            _fill(root / "repository/dataset" / folder / group / label, names, index + len(domain))
+    put(root / "repository/dataset/val/Fruit/Kiwi/001.jpg")
+    return root

@@ -49,7 +49,7 @@ def installed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stand-ins")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PDA_HOME", str(folder / "home"))
-        for name in ("office31", "caltech256", "imagenet", "officehome", "visda2017"):
+        for name in ("office31", "caltech256", "imagenet", "officehome", "visda2017", "pacs", "grocery"):
             assert run(["download", name, "--from", str(getattr(standins, name)(folder / name))]) == 0
     return folder
 
@@ -73,6 +73,8 @@ def data(installed, monkeypatch):
         ("product", "Real World", "officehome", (4439, 65, 1811, 25)),
         ("real_world", "art", "officehome", (4357, 65, 1089, 25)),
         ("synthetic", "real", "visda2017", (36, 12, 28978, 6)),
+        ("photo", "sketch", "pacs", (1670, 7, 2873, 4)),
+        ("grocery_catalogue", "grocery_test", "grocery", (81, 81, 889, 27)),
     ],
 )
 def test_standard_splits(pda, data, source, target, benchmark, counts):

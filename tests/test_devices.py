@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, record, small_batch, small_method
+from helpers import ROOT, TRAINED, record, small_batch, small_method
 from safetensors.torch import load_file
 
 from pda_cli.data.splits import Task
@@ -17,19 +17,21 @@ from pda_cli.engine import loop
 from pda_cli.engine.augment import Augment
 from pda_cli.engine.device import choose_precision
 from pda_cli.engine.inputs import Pixels
-from pda_cli.engine.plan import Planner, Request
+from pda_cli.engine.plan import Planner
+from pda_cli.engine.resolve import Request
 from pda_cli.engine.training import build_method
-from pda_cli.methods.registry import METHODS
 
 
 @pytest.mark.parametrize("precision", ["float32", "float16"])
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", TRAINED)
 def test_the_step_reads_nothing_back_and_mixes_no_devices(toy, monkeypatch, name, precision):
     """A meta tensor has no values, so any host read or stray CPU tensor in a step raises."""
     meta = torch.device("meta")
     settings = {"steps": 4, "batch_size": 8, "image_size": 16}
-    plan = Planner(meta).plan(Request(name, Task(str(toy.source), str(toy.target)), "small-cnn", overrides=settings))
-    assert plan.problem.static and plan.record["tune"] == "full"
+    plan = Planner(meta).plan(
+        Request(name, Task(str(toy.source), str(toy.target)), "small-cnn", tune="full", overrides=settings)
+    )
+    assert plan.problem.static
     method = build_method(plan)
     # Periodic passes and logging are allowed to read.
     monkeypatch.setattr(loop.Trainer, "_pass", lambda *arguments: None)
@@ -42,14 +44,14 @@ def test_the_step_reads_nothing_back_and_mixes_no_devices(toy, monkeypatch, name
     monkeypatch.setattr(torch, "_fused_sgd_", fused_sgd)
     device = dataclasses.replace(plan.device, precision=precision)
     pixels = Pixels(
-        torch.empty(96, 18, 18, 3, dtype=torch.uint8, device=meta), Augment(plan.backbone, True, meta), device
+        torch.empty(96, 18, 18, 3, dtype=torch.uint8, device=meta), Augment(plan.backbone.views[0], True, meta), device
     )
     trainer = loop.Trainer(method, pixels, np.arange(60) % 5, 0, device)
     assert list(trainer.steps()) == [1, 2, 3, 4]
     assert all(tensor.is_meta for tensor in trainer.state().values())
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", TRAINED)
 def test_the_step_traces_as_one_graph_and_never_recompiles(name):
     method = small_method(name, backbone=torch.nn.Linear(7, 7)).train()
     for stage in method.stages():
@@ -108,7 +110,7 @@ def test_two_processes_share_one_run_and_its_class_weights(pda, toy):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("tune", ["head", "full"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", TRAINED)
 def test_every_method_learns_on_a_gpu(pda, toy, method, tune):
     more = ["--set", "mmd_weight=0.1"] if method in ("dan", "rtn") else []
     more += ["--set", "rho=0.2"] if method in ("ar", "arpm") else []
@@ -128,7 +130,7 @@ def test_gpu_options_learn(pda, toy, setting):
 def test_a_gpu_step_never_waits_for_the_device(toy, name):
     from pda_cli.engine.training import build_trainer, plan_inputs
 
-    plan = Planner("cuda").plan(Request(name, Task(str(toy.source), str(toy.target)), "small-cnn"))
+    plan = Planner("cuda").plan(Request(name, Task(str(toy.source), str(toy.target)), "small-cnn", tune="full"))
     steps = build_trainer(plan, plan_inputs(plan)).steps()
     assert [next(steps) for _ in range(3)] == [1, 2, 3]
     torch.cuda.set_sync_debug_mode("error")

@@ -7,7 +7,7 @@ import ot
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import small_batch, small_method
+from helpers import TRAINED, small_batch, small_method
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
@@ -21,12 +21,11 @@ from pda_cli.engine.sampling import Sampler
 from pda_cli.methods import losses, neighbours
 from pda_cli.methods.ar import critic_scores, solve_weights
 from pda_cli.methods.arpm import pca_classifier
-from pda_cli.methods.registry import METHODS
 from pda_cli.methods.shot import centroid_labels
 from pda_cli.methods.transport import partial_plan, unbalanced_plan
-from pda_cli.models.backbones import Backbone
 from pda_cli.models.discriminators import ClassDiscriminators
 from pda_cli.models.layers import Dropout
+from pda_cli.runs.record import View
 
 CPU = Device(torch.device("cpu"))
 seeds = st.integers(0, 10**6)
@@ -87,7 +86,7 @@ def test_float16_scaling_skips_an_overflow_and_changes_no_good_step():
 
 
 @pytest.mark.parametrize("scale", [0, 1e4], ids=["identical features", "saturated logits"])
-@pytest.mark.parametrize("name", [name for name in METHODS if name != "sieve"])
+@pytest.mark.parametrize("name", [name for name in TRAINED if name != "sieve"])
 def test_losses_stay_finite(name, scale):
     method = small_method(name).float()
     batch = small_batch(n_target=0 if name == "source-only" else 8, n_source=0 if name == "shot" else 8)
@@ -202,7 +201,8 @@ def test_balanced_sampler_evens_the_classes():
 def test_augmentation_gives_every_crop_and_flip_of_the_chosen_image():
     torch.manual_seed(0)
     mean, std = torch.tensor([0.1, 0.2, 0.3]), torch.tensor([0.5, 0.6, 0.7])
-    augment = Augment(Backbone("", 4, None, "", 1, mean.tolist(), std.tolist(), False), True, torch.device("cpu"))
+    view = View.model_construct(image_size=4, mean=mean.tolist(), std=std.tolist())
+    augment = Augment(view, True, torch.device("cpu"))
     pixels = torch.randint(256, (3, 6, 6, 3), dtype=torch.uint8)
     whole = ((pixels / 255 - mean) / std).permute(0, 3, 1, 2)
     crops = [whole[2, :, top : top + 4, left : left + 4] for top in range(3) for left in range(3)]

@@ -151,5 +151,5 @@ def test_a_damaged_run_is_named_and_the_rest_are_reported(pda, toy, name, conten
 
 def test_a_newer_format_is_refused_by_name(pda, toy):
     path = Path(pda(*toy.train(steps=2)).json["run_dir"], "run.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
     assert "newer pda" in pda("evaluate", path.parent, code=1).err

@@ -4,10 +4,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from pda_cli.methods.sieve_fit import FitSettings
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pda_cli.methods import neighbours, sieve_fit
-from pda_cli.methods.sieve_fit import FitSettings
 
 
 def domains(seed, sizes, classes=12, offset=1.0):

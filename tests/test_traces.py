@@ -8,15 +8,13 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
-
-from pda_cli.methods.registry import METHODS
+from helpers import ROOT, TRAINED
 
 TRACES = ROOT / "tests/fixtures/traces.json"
 
 
 @pytest.mark.parametrize("tune", ["head", "full"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", TRAINED)
 def test_the_losses_are_as_pinned(pda, toy, method, tune):
     more = ["--set", "critic_steps=3"] if method in ("ar", "arpm") else []
     run_dir = pda(*toy.train(method, "--set", "evaluations=1", *more, steps=8, tune=tune)).json["run_dir"]

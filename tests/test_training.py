@@ -9,17 +9,16 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import draw_domain, predictions, put, record, rows, same_weights, snapshot
+from helpers import TRAINED, draw_domain, predictions, put, record, rows, same_weights, snapshot
 from safetensors.torch import load_file, save_file
 
 from pda_cli import api, console
 from pda_cli.engine import features, inputs
-from pda_cli.methods.registry import METHODS
 from pda_cli.runs.folder import Run
 
 
 @pytest.mark.parametrize("tune", ["head", "full"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", TRAINED)
 def test_every_method_learns_and_evaluate_agrees(pda, toy, method, tune):
     more = ["--set", "lr=0.02"] if tune == "full" else []
     more += ["--set", "critic_steps=5", "--set", "rho=0.2"] if method in ("ar", "arpm") else []
@@ -54,7 +53,7 @@ def test_target_labels_and_names_change_no_weight(pda, toy, tmp_path, method, tu
 def test_evaluating_more_often_changes_no_weight(pda, toy, method, tune):
     rarely, often = (pda(*toy.train(method, "--set", f"evaluations={n}", tune=tune)).json for n in (1, 20))
     assert same_weights(rarely["run_dir"], often["run_dir"])
-    assert len(Run.read(Path(often["run_dir"])).result["evaluations"]) == 20
+    assert len(Run.read(Path(often["run_dir"])).result.evaluations) == 20
 
 
 def test_repeating_prints_the_result_and_force_reproduces_it(pda, toy):
@@ -179,7 +178,7 @@ def test_evaluate_shows_the_confusions(pda, toy):
     assert scored["per_class"] == {"green": {"n": 12, "accuracy": 0}}
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", TRAINED)
 def test_one_image_a_class_and_a_target_of_one(pda, toy, method):
     for colour in ("red", "blue"):
         put(Path("few", colour, "only.png"), (toy.source / colour / "000.png").read_bytes())
@@ -217,7 +216,7 @@ def test_holdout_splits_by_content_and_feeds_the_source_rules(pda, toy):
     assert len(images["holdout"]["paths"]) == 30 and not set(images["holdout"]["digests"]) & set(
         images["source"]["digests"]
     )
-    assert run.result["evaluations"][-1]["source_accuracy"] == 100 and run.result["evaluations"][-1]["dev"] == 0
+    assert run.result.evaluations[-1]["source_accuracy"] == 100 and run.result.evaluations[-1]["dev"] == 0
 
 
 @pytest.mark.parametrize("backbone", ["test_resnet", "test_vit", "alexnet"])

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 from pda_cli.cli import options as o
-from pda_cli.cli.output import print_accuracy, print_beliefs, print_json, print_table
+from pda_cli.cli.output import print_accuracy, print_beliefs, print_json, print_table, say_warnings
 from pda_cli.errors import UsageError
 
 
@@ -15,6 +15,7 @@ def evaluate(
         typer.Option(help="With --on: a count or names. Default: the run's target classes; for a path, all."),
     ] = None,
     unlabelled: o.Unlabelled = False,
+    open_set: o.OpenSet = False,
     root: o.Root = None,
     method: o.Plugin = None,
     weights: o.Weights = None,
@@ -31,10 +32,11 @@ def evaluate(
 
     from pda_cli.engine.inference import label_images, other_target, own_target
 
-    images = other_target(found, on, target_classes, unlabelled, root) if on else own_target(found)
+    images = other_target(found, on, target_classes, unlabelled, root, open_set) if on else own_target(found)
     summary: dict[str, Any] = (
         found.summary() | {"on": on} | label_images(found, images, device, method, weights).summary()
     )
+    say_warnings(summary["warnings"])
     if json:
         return print_json(summary)
     print_accuracy(summary)

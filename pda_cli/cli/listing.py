@@ -25,7 +25,8 @@ def listing(method: Annotated[str | None, typer.Argument(help="Show this method'
     print_table(["Method", "What it does"], [[name, summary] for name, (_, _, summary) in METHODS.items()])
     print()
     print_table(["Sweep preset", "What it runs"], preset_summaries().items())
-    print("\nBackbones: resnet50 (the default), alexnet, small-cnn (not pretrained), or any timm name.")
+    print("\nBackbones: resnet50 (a benchmark's default), clip+dinov2 (your own data's), alexnet, small-cnn,")
+    print("any timm name, or an open_clip model's hf-hub: name. A+B joins frozen ones.")
     print(f"Data: {data_home()}\nCaches: {cache_home()}")
 
 

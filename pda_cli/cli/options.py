@@ -22,16 +22,26 @@ TargetClasses = Annotated[
 ]
 SplitSeed = Annotated[int | None, typer.Option(min=0, help="Draw the target's classes at random with this seed.")]
 Unlabelled = Annotated[bool, typer.Option("--unlabelled", help="The target's folders or labels are not classes.")]
+OpenSet = Annotated[
+    bool, typer.Option("--open-set", help="The target may hold classes that the source lacks. Adds H-score and AUROC.")
+]
 Root = Annotated[
     Path | None,
     typer.Option(exists=True, file_okay=False, help="Where a list file's images are, if not where it says."),
 ]
-Backbone = Annotated[str | None, typer.Option(help="resnet50 (the default), alexnet, or any timm name.")]
+Backbone = Annotated[
+    str | None,
+    typer.Option(
+        help="resnet50, clip, dinov2, alexnet, a timm name or an open_clip hf-hub: name; A+B joins frozen ones. "
+        "Default: resnet50 for a benchmark, clip+dinov2 for your own data."
+    ),
+]
 Weights = Annotated[Path | None, typer.Option(help="A local file of the backbone's weights.")]
 TuneMode = Annotated[
     Tune | None,
     typer.Option(
-        case_sensitive=False, help="Fine-tune everything, or freeze the backbone. Default: full on a GPU, else head."
+        case_sensitive=False,
+        help="Fine-tune everything, or freeze the backbone. Default: full for a benchmark on CUDA, else head.",
     ),
 ]
 Steps = Annotated[int | None, typer.Option(min=1, help="Training steps. Default: the recipe's.")]

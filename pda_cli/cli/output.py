@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from pda_cli.console import say
+
 MOST_CLASSES = 40
 
 
@@ -37,27 +39,42 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=1))
 
 
+def say_warnings(warnings: list[str]) -> None:
+    for warning in warnings:
+        say(f"Warning: {warning}")
+
+
 def print_accuracy(summary: dict[str, Any]) -> None:
-    if summary["accuracy"] is None:
-        print(f"Labelled {summary['n_target']:,} images. They have no labels of their own, so there is no accuracy.")
-    else:
+    if summary["accuracy"] is not None:
+        scored = sum(row["n"] for row in summary["per_class"].values())
         print(
-            f"Accuracy: {summary['accuracy']:.2f}% on {summary['n_target']:,} images "
+            f"Accuracy: {summary['accuracy']:.2f}% on {scored:,} images "
             f"(class mean {summary['class_mean_accuracy']:.2f}%), at the last step"
         )
+    else:
+        reason = "no labels of their own" if summary["unknown_recall"] is None else "no source class"
+        print(f"Labelled {summary['n_target']:,} images. They have {reason}, so there is no accuracy.")
+    if summary["h_score"] is not None:
+        print(
+            f"Open set: H-score {summary['h_score']:.2f}, AUROC {summary['auroc']:.2f}, "
+            f"{summary['unknown_recall']:.2f}% of the strangers flagged"
+        )
+    if summary["n_unknown"]:
+        print(f"Flagged as unknown: {summary['n_unknown']:,} of {summary['n_target']:,} seem to be of no source class.")
 
 
 def print_beliefs(summary: dict[str, Any], doubts: bool) -> None:
     """The classes that the model finds in the images and, with `doubts`, where to check it."""
-    held, shares = summary["estimated_classes"], summary["class_shares"]
-    shown = held[:MOST_CLASSES]
+    held, counts = summary["estimated_classes"], summary["class_counts"]
+    if not held:
+        return
     print(f"\nThe target seems to hold {len(held)} class{'es' * (len(held) != 1)}:")
-    rows = [[name, f"{shares[name]:.1%}"] for name in shown]
-    if len(shares) > len(shown):
-        rows.append([f"({len(shares) - len(shown)} others)", f"{1 - sum(shares[name] for name in shown):.1%}"])
-    print_table(["Class", "Share"], rows, numbers_from=1)
+    shown = [(name, counts[name]) for name in held[:MOST_CLASSES]]
+    if others := len(counts) - len(shown):
+        shown.append((f"({others} other{'s' * (others != 1)})", sum(counts.values()) - sum(n for _, n in shown)))
+    rows = [[name, f"{count:,}", f"{count / summary['n_target']:.1%}"] for name, count in shown]
+    print_table(["Class", "Images", "Share"], rows, numbers_from=1)
     if doubts:
         print("\nLeast confident:")
         rows = [[row["path"], row["predicted"], f"{row['confidence']:.2f}"] for row in summary["least_confident"]]
         print_table(["Image", "Predicted", "Confidence"], rows, numbers_from=2)
-        print("\nAn object of no source class still gets a source label.")

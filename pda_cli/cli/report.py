@@ -103,13 +103,16 @@ def report(
 def _filtered(runs: "list[Run]", filters: dict[str, str | None]) -> "list[Run]":
     from pda_cli.data.names import match_names
     from pda_cli.methods.registry import ALIASES
+    from pda_cli.models.names import view_names
 
     for key, text in filters.items():
         if text:
             values = [run.summary()[key] for run in runs]
-            asked = [
-                ALIASES.get(name.strip(), name.strip()) if key == "method" else name.strip() for name in text.split(",")
-            ]
+            asked = [name.strip() for name in text.split(",")]
+            if key == "method":
+                asked = [ALIASES.get(name, name) for name in asked]
+            elif key == "backbone":
+                asked = ["+".join(view_names(name)) for name in asked]
             wanted = match_names(asked, set(values))
             if missing := [name for name in asked if name not in wanted]:
                 raise UsageError(f"No run has the {key} {missing[0]!r}. There are: {', '.join(sorted(set(values)))}.")

@@ -14,6 +14,7 @@ def split(
     target_classes: o.TargetClasses = None,
     split_seed: o.SplitSeed = None,
     unlabelled: o.Unlabelled = False,
+    open_set: o.OpenSet = False,
     root: o.Root = None,
     out: Annotated[Path | None, typer.Option(file_okay=False, help="Write list files and a manifest here.")] = None,
     json: o.Json = False,
@@ -21,7 +22,7 @@ def split(
     """Show a task's images and classes, and optionally write them as list files."""
     from pda_cli.data.splits import Task, make_split, write_split
 
-    made = make_split(Task(source, target, target_classes, split_seed, unlabelled, root))
+    made = make_split(Task(source, target, target_classes, split_seed, unlabelled, root, open_set))
     if out:
         say("Wrote " + ", ".join(map(str, write_split(made, out))))
     if json:
@@ -30,7 +31,9 @@ def split(
     print(f"Source: {made.source_name}, {len(made.source):,} images of {len(made.classes)} classes")
     labels = (
         f"of {len(made.target_classes)} classes: {', '.join(made.target_classes)}"
-        if made.target_classes
+        if made.target_classes or made.stranger_classes
         else "with no labels"
     )
     print(f"Target: {made.target_name}, {len(made.target):,} images {labels}")
+    if made.stranger_classes:
+        print(f"And of {len(made.stranger_classes)} that the source lacks: {', '.join(made.stranger_classes)}")

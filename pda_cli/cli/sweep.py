@@ -30,6 +30,7 @@ def sweep(
     source: Annotated[str | None, typer.Option(help="With --target, a single task.")] = None,
     target: Annotated[str | None, typer.Option(help="With --source, a single task.")] = None,
     unlabelled: o.Unlabelled = False,
+    open_set: o.OpenSet = False,
     root: o.Root = None,
     backbone: o.Backbone = None,
     weights: o.Weights = None,
@@ -63,9 +64,12 @@ def sweep(
         raise UsageError("--sbatch goes with --slurm PARTITION.")
     paths = {"root": root and str(root), "weights": weights and str(weights)}
     axes = {"methods": methods, "seeds": seeds, "split_seeds": split_seeds, "target_classes": target_classes}
-    choices = {"backbone": backbone, "tune": tune and tune.value, "recipe": recipe, "unlabelled": unlabelled or None}
+    choices = {"backbone": backbone, "tune": tune and tune.value, "recipe": recipe}
+    flags = {"unlabelled": unlabelled or None, "open_set": open_set or None}
     where = {"benchmarks": benchmark, "tasks": [f"{source}:{target}"] if source else tasks}
-    grid = load_grid(preset).updated({**paths, **axes, **choices, **where, "set": o.parse_overrides(overrides, steps)})
+    grid = load_grid(preset).updated(
+        {**paths, **axes, **choices, **flags, **where, "set": o.parse_overrides(overrides, steps)}
+    )
     grid.task_list()  # a mistake is answered before torch loads
 
     from pda_cli.cli.report import print_tables

@@ -94,5 +94,6 @@ def refuse_strangers(domain: Domain, names: list[str], classes: list[str]) -> No
         lines = [f"{name!r} (the nearest is {nearest(name, classes)!r})" for name in names[:50]]
         raise PdaError(
             f"{domain.name} has {len(names)} class(es) that the source lacks:{bullets(lines)}\n"
-            "Rename them, leave them out with --target-classes or, if they are not classes, add --unlabelled."
+            "Rename them, leave them out with --target-classes, or score them as unknown with --open-set. "
+            "If they are not classes, add --unlabelled."
         )

@@ -15,6 +15,7 @@ from pda_cli.errors import PdaError, bullets
 from pda_cli.files import file_digest
 
 MAX_DEPTH = 6
+GROUP_DEPTH = 3
 Images = dict[tuple[str, str], list[str]]  # (domain, class) -> files
 
 
@@ -31,13 +32,24 @@ def find_domains(dataset: Dataset, roots: list[Path]) -> dict[str, Path]:
     return found
 
 
+def _class_folders(dataset: Dataset, folder: Path) -> dict[str, str]:
+    """The path of each folder in `folder` that may be a class, by its name."""
+    paths = _innermost(str(folder), GROUP_DEPTH) if dataset.grouped else contents(folder)[1]
+    return {os.path.basename(path): path for path in paths}
+
+
+def _innermost(folder: str, depth: int) -> list[str]:
+    children = contents(folder)[1] if depth else []
+    return [path for child in children for path in _innermost(child, depth - 1) or [child]]
+
+
 def _class_holders(dataset: Dataset, folder: Path, depth: int) -> Iterator[Path]:
-    children = [Path(child) for child in contents(folder)[1]]
-    if 2 * len(match_names([child.name for child in children], dataset.table)) > len(dataset.table):
+    holds = 2 * len(match_names(_class_folders(dataset, folder), dataset.table)) > len(dataset.table)
+    if holds:
         yield folder
-    elif depth:
-        for child in children:
-            yield from _class_holders(dataset, child, depth - 1)
+    if depth and (dataset.grouped or not holds):  # grouped classes are also in sight from above their domain
+        for child in contents(folder)[1]:
+            yield from _class_holders(dataset, Path(child), depth - 1)
 
 
 def checked_images(dataset: Dataset, roots: list[Path]) -> Images:
@@ -51,7 +63,7 @@ def checked_images(dataset: Dataset, roots: list[Path]) -> Images:
     images: Images = {}
     faults = []
     for domain, folder in folders.items():
-        children = {os.path.basename(child): child for child in contents(folder)[1]}
+        children = _class_folders(dataset, folder)
         matched = match_names(dataset.table, children)
         for name, row in dataset.table.items():
             files = images[domain, name] = contents(children[matched[name]])[0] if name in matched else []

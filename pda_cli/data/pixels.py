@@ -5,6 +5,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
@@ -31,14 +32,9 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def stored_size(crop: int) -> int:
-    """The side that images are resized to before cropping: 256 for a crop of 224."""
-    return round(crop * 256 / 224)
-
-
-def to_square(image: Image.Image, size: int) -> np.ndarray:
-    """Upright, on white, in 8-bit RGB, resized to size × size × 3."""
-    image.draft(None, (size, size))  # a large JPEG decodes at a fraction of its size
+def to_rgb(image: Image.Image, size: int) -> Image.Image:
+    """Upright, on white and in 8-bit RGB. A large JPEG decodes at a fraction of its size, but no less than `size`."""
+    image.draft(None, (size, size))
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I") or image.mode == "F":
         # Pillow's own conversion clips these at 255, which turns a 16-bit photograph white.
@@ -47,10 +43,22 @@ def to_square(image: Image.Image, size: int) -> np.ndarray:
         image = Image.fromarray((values * (255 / top)).clip(0, 255).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
+    return image.convert("RGB")
 
 
-def decode(path: str, size: int) -> np.ndarray:
+def to_square(image: Image.Image, size: int, interpolation: str = "bilinear") -> np.ndarray:
+    """The whole image, resized to size × size × 3."""
+    return np.asarray(to_rgb(image, size).resize((size, size), Image.Resampling[interpolation.upper()]))
+
+
+def decode(path: str, size: int, interpolation: str = "bilinear") -> np.ndarray:
+    with opened(path) as image:
+        return to_square(image, size, interpolation)
+
+
+@contextmanager
+def opened(path: str) -> Iterator[Image.Image]:
+    """Whatever fails in the block is reported as this file being unreadable."""
     try:
         if not os.path.isfile(path):
             raise ValueError("not a file, or a broken link")
@@ -59,7 +67,7 @@ def decode(path: str, size: int) -> np.ndarray:
         with Image.open(path) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"{image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels")
-            return to_square(image, size)
+            yield image
     except Image.UnidentifiedImageError as error:
         raise UnreadableError(f"{path}: not an image that Pillow can read") from error
     except Exception as error:  # decoders raise many kinds on damaged files
@@ -83,12 +91,14 @@ def parallel(function: Callable[[A], B], items: Sequence[A], title: str) -> Iter
     return track(ahead(function, items, workers, depth=16 * workers), title, len(items))
 
 
-def decode_all(paths: Sequence[str], size: int, title: str = "Decoding images") -> Iterator[np.ndarray]:
+def decode_all(
+    paths: Sequence[str], size: int, interpolation: str = "bilinear", title: str = "Decoding images"
+) -> Iterator[np.ndarray]:
     """Each image in turn. After a failure it yields no more, but reads on so that the error names every bad file."""
 
     def attempt(path: str) -> np.ndarray | UnreadableError:
         try:
-            return decode(path, size)
+            return decode(path, size, interpolation)
         except UnreadableError as error:
             return error
 
@@ -105,4 +115,4 @@ def decode_all(paths: Sequence[str], size: int, title: str = "Decoding images") 
 
 
 def refuse_unreadable(paths: Sequence[str]) -> None:
-    deque(decode_all(paths, 32, "Checking images"), maxlen=0)
+    deque(decode_all(paths, 32, title="Checking images"), maxlen=0)

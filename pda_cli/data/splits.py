@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pda_cli.data.catalogue import BENCHMARKS, CUSTOM, benchmark_of
 from pda_cli.data.domains import Domain, domain_name, join_classes, read_domain, refuse_strangers
@@ -26,6 +27,7 @@ class Task:
     split_seed: int | None = None
     unlabelled: bool = False
     root: Path | None = None
+    open_set: bool = False  # the target may hold classes that the source lacks
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,13 @@ class Split:
     target_name: str
     classes: list[str]
     target_classes: list[str]  # in the source's spelling; empty with no labels
+    stranger_classes: list[str]  # the target's that the source lacks
     subset: str  # "standard", "all", "20", "5 random" or "3 named 1a2b": runs pool only within one
     split_seed: int | None
     source: list[Item]
     target: list[Item]
 
-    def summary(self) -> dict[str, object]:
+    def summary(self) -> dict[str, Any]:
         return {
             "benchmark": self.benchmark,
             "source": self.source_name,
@@ -51,6 +54,7 @@ class Split:
             "n_target": len(self.target),
             "source_classes": self.classes,
             "target_classes": self.target_classes,
+            "stranger_classes": self.stranger_classes,
         }
 
 
@@ -69,11 +73,13 @@ def make_split(task: Task, read: Callable[..., Domain] = read_domain) -> Split:
         raise PdaError(f"Under {task.root} both lists lead to the same files. Give the folder that holds both domains.")
 
     joined = join_classes(target, classes)
-    available = list(joined) if benchmark else target.classes
-    standard = benchmark.standard_classes(available) if benchmark else available
+    available = list(joined) if benchmark and not task.open_set else target.classes
+    standard = benchmark.standard_classes(list(joined)) if benchmark else available
     chosen, subset = choose_classes(task, available, standard, joined)
-    refuse_strangers(target, [name for name in chosen if name not in joined], classes)
-    kept = {name: joined[name] for name in chosen}
+    strangers = [name for name in chosen if name not in joined]
+    if not task.open_set:
+        refuse_strangers(target, strangers, classes)
+    kept = {name: joined.get(name, name) for name in chosen}
     hidden = task.unlabelled or not target.labelled
     if not benchmark and subset == STANDARD:
         subset = EVERY
@@ -85,7 +91,8 @@ def make_split(task: Task, read: Callable[..., Domain] = read_domain) -> Split:
         source_name=source.name,
         target_name=target.name,
         classes=classes,
-        target_classes=[] if hidden else in_order(kept.values()),
+        target_classes=[] if hidden else in_order(joined[name] for name in chosen if name in joined),
+        stranger_classes=[] if hidden else in_order(strangers),
         subset=subset,
         split_seed=task.split_seed,
         source=source.items,
@@ -157,7 +164,8 @@ def _as_written(split: Split, source: Domain) -> Split:
 
 def write_split(split: Split, folder: Path) -> list[Path]:
     """Write source.txt and target.txt (`path label`) and the manifest that names the labels."""
-    number = {name: index for index, name in enumerate(split.classes)}
+    names = split.classes + split.stranger_classes
+    number = {name: index for index, name in enumerate(names)}
     if broken := [item.path for item in split.source + split.target if "\n" in item.path or "\r" in item.path]:
         raise PdaError(f"A list file cannot hold a path with a line break: {broken[0]!r}. Rename it.")
     texts = {
@@ -174,7 +182,7 @@ def write_split(split: Split, folder: Path) -> list[Path]:
             raise PdaError(f"{path} exists and is not as `pda split` wrote it. Move it, or choose another --out.")
     for path, text in texts.items():
         write_text(path, text)
-    facts = {"classes" if key == "source_classes" else key: value for key, value in split.summary().items()}
+    facts = {key: value for key, value in split.summary().items() if key != "source_classes"} | {"classes": names}
     files = {path.name: fingerprint(text) for path, text in texts.items()}
     write_json(manifest, {"format": 1, **facts, "contents": _contents(split.source, split.target), "files": files})
     return [*texts, manifest]

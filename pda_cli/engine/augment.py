@@ -3,16 +3,16 @@
 import torch
 from torch import Tensor
 
-from pda_cli.models.backbones import Backbone
+from pda_cli.runs.record import View
 
 
 class Augment:
     """Takes n × side × side × 3 uint8 pixels, and gives float images in channels-last order."""
 
-    def __init__(self, backbone: Backbone, flip: bool, device: torch.device) -> None:
-        self.size = backbone.image_size
+    def __init__(self, view: View, flip: bool, device: torch.device) -> None:
+        self.size = view.image_size
         self.flip = flip
-        mean, std = torch.tensor(backbone.mean), torch.tensor(backbone.std)
+        mean, std = torch.tensor(view.mean), torch.tensor(view.std)
         # Spelled out for a whole row of pixels, because a last dimension of 3 does not vectorise.
         self.scale = (1 / (255 * std)).repeat(self.size).to(device)
         self.shift = (-mean / std).repeat(self.size).to(device)

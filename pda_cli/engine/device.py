@@ -84,10 +84,6 @@ def find_device(name: str | None) -> torch.device:
     return torch.device(kind, number) if kind == "cuda" else torch.device(kind)
 
 
-def default_tune(device: torch.device) -> str:
-    return "head" if device.type == "cpu" else "full"
-
-
 def choose_precision(device: torch.device, asked: str) -> str:
     if device.type != "cuda":
         return "float32" if asked == "auto" else asked

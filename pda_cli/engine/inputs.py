@@ -5,7 +5,7 @@ Each kind answers the same two calls, so the loop does not know which it has.
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
@@ -15,27 +15,28 @@ from torch import Tensor
 
 from pda_cli.console import say
 from pda_cli.data.digests import check_readable
-from pda_cli.data.pixels import ahead, cores, decode, decode_all, stored_size
+from pda_cli.data.pixels import ahead, cores, decode, decode_all
 from pda_cli.engine.augment import Augment
 from pda_cli.engine.device import Device
 from pda_cli.engine.features import load_features
-from pda_cli.models.backbones import Backbone
 from pda_cli.models.layers import Standardise
+from pda_cli.runs.record import Backbone, View
 
 HOST_PIXEL_BYTES = 3 * 2**30
 PREFETCH = 3  # batches
+Rows = range | list[int]
 
 
 class Inputs(Protocol):
     def training(self, batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
         """Augmented inputs for each array of indices. Random numbers are drawn only as each is asked for."""
 
-    def in_order(self, span: range) -> Iterator[Tensor]:
+    def in_order(self, rows: Rows) -> Iterator[Tensor]:
         """Unaugmented inputs, in chunks."""
 
 
-def _chunks(span: range, size: int) -> Iterator[slice]:
-    return (slice(start, min(start + size, span.stop)) for start in span[::size])
+def _chunks(rows: Rows, size: int) -> Iterator[list[int]]:
+    return (list(rows[start : start + size]) for start in range(0, len(rows), size))
 
 
 def _image_chunk(device: Device) -> int:
@@ -63,8 +64,8 @@ class Features:
                 else self.device.put(self.features[index])
             )
 
-    def in_order(self, span: range) -> Iterator[Tensor]:
-        return (self.features[chunk].to(self.device.place) for chunk in _chunks(span, 4096))
+    def in_order(self, rows: Rows) -> Iterator[Tensor]:
+        return (self.features[chunk].to(self.device.place) for chunk in _chunks(rows, 4096))
 
 
 class Pixels:
@@ -74,46 +75,47 @@ class Pixels:
     def training(self, batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
         return (self.augment.random(self.pixels, self.device.put(index)) for index in batches)
 
-    def in_order(self, span: range) -> Iterator[Tensor]:
-        return (self.augment.centre(self.pixels[chunk]) for chunk in _chunks(span, _image_chunk(self.device)))
+    def in_order(self, rows: Rows) -> Iterator[Tensor]:
+        return (self.augment.centre(self.pixels[chunk]) for chunk in _chunks(rows, _image_chunk(self.device)))
 
 
 class Stream:
     """Decodes the original files a few batches ahead, and writes nothing."""
 
-    def __init__(self, paths: Sequence[str], augment: Augment, device: Device) -> None:
-        self.paths, self.augment, self.device = paths, augment, device
+    def __init__(self, paths: Sequence[str], view: View, augment: Augment, device: Device) -> None:
+        self.paths, self.view, self.augment, self.device = paths, view, augment, device
 
-    def _decoded(self, batches: Iterable[Sequence[str]]) -> Iterator[Tensor]:
-        read = partial(decode, size=stored_size(self.augment.size))
+    def _decoded(self, batches: Iterable[Iterable[int]]) -> Iterator[Tensor]:
+        def read(index: int) -> np.ndarray:
+            return decode(self.paths[index], self.view.side, self.view.interpolation)
+
         with ThreadPoolExecutor(cores()) as pool:
             yield from map(
-                self.device.put, ahead(lambda paths: np.stack(list(pool.map(read, paths))), batches, 2, PREFETCH)
+                self.device.put, ahead(lambda rows: np.stack(list(pool.map(read, rows))), batches, 2, PREFETCH)
             )
 
     def training(self, batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
-        for pixels in self._decoded([self.paths[i] for i in index] for index in batches):
+        for pixels in self._decoded(batches):
             yield self.augment.random(pixels, torch.arange(len(pixels), device=pixels.device))
 
-    def in_order(self, span: range) -> Iterator[Tensor]:
-        return map(
-            self.augment.centre, self._decoded(self.paths[chunk] for chunk in _chunks(span, _image_chunk(self.device)))
-        )
+    def in_order(self, rows: Rows) -> Iterator[Tensor]:
+        return map(self.augment.centre, self._decoded(_chunks(rows, _image_chunk(self.device))))
 
 
 def load_inputs(
-    paths: Sequence[str], digests: Sequence[str], backbone: Backbone, tune: str, flip: bool, device: Device
+    paths: Sequence[str], digests: Sequence[str], backbone: Backbone, frozen: bool, flip: bool, device: Device
 ) -> Inputs:
     """Every unreadable image is named here, before any training."""
-    if tune == "head":
+    if frozen:
         return Features(load_features(backbone, device, paths, digests), device)
-    augment, side = Augment(backbone, flip, device.place), stored_size(backbone.image_size)
-    pixels = _resident_pixels(tuple(paths), tuple(digests), side, device)
+    (view,) = backbone.views
+    augment = Augment(view, flip, device.place)
+    pixels = _resident_pixels(tuple(paths), tuple(digests), view.side, view.interpolation, device)
     if pixels is not None:
         return Pixels(pixels, augment, device)
     say(f"{len(paths):,} images do not fit in memory, so they are read from their files as they are needed.")
     check_readable(paths, digests)
-    return Stream(paths, augment, device)
+    return Stream(paths, view, augment, device)
 
 
 def standardise_features(inputs: Inputs, standardise: Standardise) -> None:
@@ -124,10 +126,12 @@ def standardise_features(inputs: Inputs, standardise: Standardise) -> None:
 
 
 @lru_cache(maxsize=1)  # a sweep's runs on one task decode once; the digests are in the key so that none is stale
-def _resident_pixels(paths: tuple[str, ...], digests: tuple[str, ...], side: int, device: Device) -> Tensor | None:
+def _resident_pixels(
+    paths: tuple[str, ...], digests: tuple[str, ...], side: int, interpolation: str, device: Device
+) -> Tensor | None:
     if 3 * side * side * len(paths) > _room(device):
         return None
     pixels = torch.empty(len(paths), side, side, 3, dtype=torch.uint8, device=device.place)
-    for index, image in enumerate(decode_all(paths, side)):
+    for index, image in enumerate(decode_all(paths, side, interpolation)):
         pixels[index] = torch.tensor(image)
     return pixels

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 from typing import Any
 
@@ -9,32 +10,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pda_cli.engine import criteria
+from pda_cli.data.catalogue import CUSTOM
+from pda_cli.engine import criteria, judge
 from pda_cli.engine.checkpoints import load_tensors, save_tensors
-from pda_cli.engine.loop import Trainer, run_network
+from pda_cli.engine.features import load_features
+from pda_cli.engine.loop import JUDGE, Trainer
+from pda_cli.engine.passes import run_network
 from pda_cli.engine.plan import Plan
-from pda_cli.errors import PdaError
+from pda_cli.engine.review import review_page
 from pda_cli.files import write_json, write_text
 from pda_cli.methods.losses import entropy
+from pda_cli.methods.sieve.head import SieveHead
 from pda_cli.runs import folder as files
 from pda_cli.runs.scoring import Predictions, label_indices
 
 EMBEDDING_SAMPLE = 400  # images of each domain
 
 
-def to_predictions(logits: Tensor, classes: list[str], paths: list[str], labels: list[str | None]) -> Predictions:
-    if not logits.isfinite().all():
-        raise PdaError("The network's outputs are non-finite. Lower the learning rate (--set lr=...).")
-    confidence, predicted = logits.softmax(1).max(1)
-    return Predictions(
-        classes, paths, predicted.cpu().numpy(), confidence.cpu().numpy(), label_indices(labels, classes)
-    )
-
-
 class Journal:
     def __init__(self, folder: Path, plan: Plan, trainer: Trainer) -> None:
         self.folder, self.plan, self.trainer = folder, plan, trainer
-        self.classes: list[str] = plan.record["source_classes"]
+        self.classes: list[str] = plan.record.source_classes
         self.metrics = folder / files.METRICS
         self.earlier_seconds = 0.0
 
@@ -61,19 +57,21 @@ class Journal:
         notes["milliseconds"] = round(1000 * (self.earlier_seconds + seconds))
         save_tensors(self.folder / files.CHECKPOINT, self.trainer.state(), notes)
 
-    def evaluate(self) -> tuple[Predictions, Tensor]:
-        """Score the target, and return its predictions and embeddings."""
-        target = self.plan.target
+    def evaluate(self) -> None:
         embedding, logits = self.trainer.domains.target("embedding", "logits")
-        predictions = to_predictions(logits, self.classes, target.paths, target.labels)
+        self._score(judge.unjudged(logits, self.classes, self.plan.target), embedding, logits)
+
+    def _score(self, predictions: Predictions, embedding: Tensor, logits: Tensor) -> None:
         probabilities = logits.softmax(1)
         weights = self.trainer.method.class_weights()
         weights = probabilities.mean(0) if weights is None else weights.detach()
-        arrays = {
+        arrays: dict[str, Any] = {
             "predicted": predictions.predicted.astype(np.int32),
             "confidence": predictions.confidence,
             "class_weights": (weights / weights.mean().clamp_min(1e-12)).cpu().numpy(),
         }
+        if predictions.strangeness is not None:
+            arrays |= {"strangeness": predictions.strangeness, "unadapted": predictions.unadapted}
         files.write_arrays(self.folder / files.evaluation_file(self.trainer.done), arrays)
         scores = {
             "accuracy": predictions.accuracy(),
@@ -81,8 +79,8 @@ class Journal:
             "entropy": entropy(logits).mean().item(),
             "snd": criteria.snd(probabilities),
         }
+        scores |= {name: value for name, value in predictions.open_set_scores().items() if value is not None}
         self.log("evaluation", scores | self._holdout_scores(embedding))
-        return predictions, embedding
 
     def _run(self, start: int, count: int) -> list[Tensor]:
         return run_network(
@@ -99,9 +97,40 @@ class Journal:
         risk = criteria.dev_risk(criteria.density_ratio(source, target, embedding), errors)
         return {"source_accuracy": float(100 * (1 - errors.mean())), "dev": risk}
 
+    def _fit_judge(self, target: Tensor) -> SieveHead:
+        plan, rows = self.plan, self.plan.source.first_of_each_class(judge.SOURCE_IMAGES_A_CLASS)
+        if plan.problem.frozen:
+            sample = plan.source.take(rows)
+            source = load_features(plan.backbone, plan.device, sample.paths, sample.digests)
+        else:
+            source = run_network(self.trainer.method.network, self.trainer.inputs, rows, "features")[0].cpu()
+        domains, fitted = self.trainer.domains, judge.blank_judge(plan.record)
+        # Fine-tuning moves the features away from where the names were embedded.
+        names = domains.names if plan.problem.frozen else None
+        plan.device.seed(plan.record.seed, JUDGE)
+        fitted.fit(source, domains.source_labels.cpu()[rows], target[: judge.TARGET_IMAGES], names)
+        save_tensors(self.folder / files.JUDGE, fitted.state_dict())
+        return fitted
+
+    def _last_evaluation(self) -> tuple[Predictions, Tensor]:
+        plan, network = self.plan, self.trainer.method.network
+        rows = range(plan.problem.n_source, plan.problem.n_source + plan.problem.n_target)
+        embedding, logits, features = judge.look(
+            plan.record, network, self.trainer.inputs, rows, plan.target, plan.device
+        )
+        predictions = judge.unjudged(logits, self.classes, plan.target)
+        if isinstance(network.head, SieveHead):
+            predictions = judge.judged(predictions, network.head, features, logits)
+        else:
+            predictions = judge.judged(predictions, self._fit_judge(features), features, None)
+        self._score(predictions, embedding, logits)
+        return predictions, embedding
+
     def finish(self, seconds: float) -> None:
         """The result is written last: a folder that has one is whole."""
-        predictions, target = self.evaluate()
+        began, plan = time.monotonic(), self.plan
+        predictions, target = self._last_evaluation()
+        seconds += time.monotonic() - began
         source = self._run(0, min(self.plan.problem.n_source, EMBEDDING_SAMPLE))[0]
         # The first images in digest order are a fair sample, and their labels are the first in the image list.
         sample = {"source": source, "target": target[:EMBEDDING_SAMPLE]}
@@ -112,6 +141,8 @@ class Journal:
         )
         save_tensors(self.folder / files.MODEL, self.trainer.method.network.state_dict())
         write_text(self.folder / files.PREDICTIONS, predictions.csv())
+        if plan.record.benchmark == CUSTOM:
+            write_text(self.folder / files.REVIEW, review_page(plan.record, plan.source, plan.target, predictions))
         lines = map(json.loads, self.metrics.read_bytes().splitlines())
         evaluations = [{"step": line["step"], **line["evaluation"]} for line in lines if "evaluation" in line]
         write_json(

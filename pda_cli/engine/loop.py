@@ -1,7 +1,6 @@
 """The one training loop, for every method, device and tuning mode. It is given no target labels."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import tee
 
 import numpy as np
@@ -9,52 +8,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from pda_cli.console import progress as show_progress
 from pda_cli.engine.device import Device
 from pda_cli.engine.inputs import Inputs
 from pda_cli.engine.optimiser import Optimiser
+from pda_cli.engine.passes import Passes
 from pda_cli.engine.sampling import Sampler
 from pda_cli.errors import PdaError
-from pda_cli.methods.base import Batch, Field, Method, Stage, Terms
-from pda_cli.models.network import Network
+from pda_cli.methods.base import Batch, Method, Stage, Terms
 
-REVISION = 1  # part of every run's id; raise it when a change here alters results
-INIT, SOURCE, TARGET, STEP, PASS = range(5)  # separate random streams
-
-
-@torch.no_grad()
-def run_network(network: Network, inputs: Inputs, span: range, *fields: Field) -> list[Tensor]:
-    """The named outputs for a stretch of the inputs, in evaluation mode."""
-    network.eval()
-    whole: list[Tensor] = []
-    done = 0
-    with show_progress("Images", len(span)) as update:
-        for chunk in inputs.in_order(span):
-            # A pass for features alone must not need the head, which a closed-form method has yet to fit.
-            output = {"features": network.features(chunk)} if fields == ("features",) else network(chunk)._asdict()
-            whole = whole or [output[field].new_empty(len(span), output[field].shape[1]) for field in fields]
-            for rows, field in zip(whole, fields, strict=True):
-                rows[done : done + len(chunk)] = output[field]
-            done += len(chunk)
-            update(done)
-    return whole
-
-
-@dataclass
-class Passes:
-    """The inputs hold the source, then the target, then any held-out source images."""
-
-    network: Network
-    inputs: Inputs
-    source_labels: Tensor
-    n_target: int
-
-    def source(self, *fields: Field) -> list[Tensor]:
-        return run_network(self.network, self.inputs, range(len(self.source_labels)), *fields)
-
-    def target(self, *fields: Field) -> list[Tensor]:
-        start = len(self.source_labels)
-        return run_network(self.network, self.inputs, range(start, start + self.n_target), *fields)
+REVISION = 2  # part of every run's id; raise it when a change here alters results
+INIT, SOURCE, TARGET, STEP, PASS, JUDGE = range(6)  # separate random streams
 
 
 class Objective(nn.Module):
@@ -69,10 +32,18 @@ class Objective(nn.Module):
 
 
 class Trainer:
-    def __init__(self, method: Method, inputs: Inputs, source_labels: np.ndarray, seed: int, device: Device) -> None:
+    def __init__(
+        self,
+        method: Method,
+        inputs: Inputs,
+        source_labels: np.ndarray,
+        seed: int,
+        device: Device,
+        names: Tensor | None = None,
+    ) -> None:
         settings, problem = method.settings, method.problem
         self.method, self.inputs, self.seed, self.device = method, inputs, seed, device
-        self.domains = Passes(method.network, inputs, device.put(source_labels), problem.n_target)
+        self.domains = Passes(method.network, inputs, device.put(source_labels), problem.n_target, names)
         self.stages = method.stages()
         self.total = sum(stage.steps for stage in self.stages)
         self.done = 0

@@ -14,12 +14,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 import torch
-from torch import nn
 
 from pda_cli import __version__
 from pda_cli.console import progress, say
 from pda_cli.data.pixels import cores
 from pda_cli.engine.device import prepare, threads
+from pda_cli.engine.features import load_names
 from pda_cli.engine.inputs import Inputs, load_inputs, standardise_features
 from pda_cli.engine.journal import Journal
 from pda_cli.engine.loop import INIT, Trainer
@@ -27,7 +27,8 @@ from pda_cli.engine.plan import Plan
 from pda_cli.errors import PdaError
 from pda_cli.files import write_json
 from pda_cli.methods.base import Method
-from pda_cli.models.backbones import SMALL_CNN
+from pda_cli.models import backbones
+from pda_cli.models.names import SMALL_CNN
 from pda_cli.runs import folder as files
 from pda_cli.runs.folder import Run
 from pda_cli.runs.scoring import label_indices
@@ -62,39 +63,40 @@ def plan_inputs(plan: Plan) -> Inputs:
         [path for side in sides for path in side.paths],
         [digest for side in sides for digest in side.digests],
     )
-    return load_inputs(paths, digests, plan.backbone, plan.record["tune"], plan.settings.flip, plan.device)
+    return load_inputs(paths, digests, plan.backbone, plan.problem.frozen, plan.settings.flip, plan.device)
 
 
 def build_method(plan: Plan) -> Method:
     device, settings = plan.device, plan.settings
-    backbone, classifier = (
-        plan.backbone.load() if settings.pretrained_classifier or not plan.problem.frozen else (None, None)
-    )
-    device.seed(plan.record["seed"], INIT)
-    network = plan.entry.cls.build_network(None if plan.problem.frozen else backbone, settings, plan.problem)
+    loaded = None
+    if settings.pretrained_classifier or not plan.problem.frozen:
+        loaded = backbones.load(plan.backbone.views[0])
+    backbone = loaded.module if loaded and not plan.problem.frozen else None
+    device.seed(plan.record.seed, INIT)
+    network = plan.entry.cls.build_network(backbone, settings, plan.problem)
     network.dtype = device.dtype
     if settings.pretrained_classifier:
-        assert isinstance(classifier, nn.Linear)
-        network.head.classifier.load_state_dict(classifier.state_dict())
+        assert loaded and loaded.classifier
+        network.head.classifier.load_state_dict(loaded.classifier.state_dict())
     return plan.entry.cls(network, settings, plan.problem).to(device.place)
 
 
-def build_trainer(plan: Plan, inputs: Inputs) -> Trainer:
-    labels = label_indices(plan.source.labels, plan.record["source_classes"])
+def build_trainer(plan: Plan, inputs: Inputs, names: torch.Tensor | None = None) -> Trainer:
+    labels = label_indices(plan.source.labels, plan.record.source_classes)
     assert labels is not None
     method = build_method(plan)
     if standardise := method.network.standardise:
         standardise.fit(inputs.in_order(range(plan.problem.n_source)))
         standardise_features(inputs, standardise)
-    return Trainer(method, inputs, labels, plan.record["seed"], plan.device)
+    return Trainer(method, inputs, labels, plan.record.seed, plan.device, names)
 
 
 def _announce(plan: Plan) -> None:
     record = plan.record
     mode = "head (the backbone is frozen)" if plan.problem.frozen else "full (the whole network trains)"
     say(
-        f"{record['method']}: {record['source']} ({record['n_source']:,} images, {plan.problem.classes} classes) → "
-        f"{record['target']} ({record['n_target']:,} images). "
+        f"{record.method}: {record.source} ({record.n_source:,} images, {plan.problem.classes} classes) → "
+        f"{record.target} ({record.n_target:,} images). "
         f"{plan.backbone.name}, tune {mode}, on {plan.device.place}."
     )
     if plan.backbone.name == SMALL_CNN and not plan.backbone.weights_file:
@@ -104,10 +106,10 @@ def _announce(plan: Plan) -> None:
 def _train(plan: Plan, folder: Path) -> None:
     first = plan.device.rank == 0
     try:
-        inputs = plan_inputs(plan)
+        inputs, names = plan_inputs(plan), load_names(plan.backbone, plan.record.source_classes)
         began = time.monotonic()
         with threads(plan.settings.threads):
-            trainer = build_trainer(plan, inputs)
+            trainer = build_trainer(plan, inputs, names)
             if first:
                 _open_folder(plan, folder)
             journal = Journal(folder, plan, trainer)
@@ -183,7 +185,7 @@ def _deferring_signals() -> Iterator[threading.Event]:
 
 @cache
 def _versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("torch", "torchvision", "timm", "numpy", "pillow")}
+    libraries = {name: version(name) for name in ("torch", "torchvision", "timm", "open-clip-torch", "numpy", "pillow")}
     return {"pda": __version__, "python": platform.python_version(), **libraries}
 
 
@@ -203,7 +205,8 @@ def _open_folder(plan: Plan, folder: Path) -> None:
         "system": platform.platform(),
     }
     created = datetime.now(UTC).isoformat(timespec="microseconds")
-    write_json(stage / files.RECORD, {**plan.record, "created": created, "versions": _versions(), "hardware": hardware})
+    record = plan.record.model_copy(update={"created": created, "versions": _versions(), "hardware": hardware})
+    write_json(stage / files.RECORD, record.model_dump())
     if folder.exists():
         raise files.DamagedRunError(folder, f"{files.RECORD} is missing")
     stage.rename(folder)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from pda_cli.methods.settings import Settings
 from pda_cli.models.layers import Dropout, FixedNorm, Standardise
 from pda_cli.models.network import Head, Network, Output
+from pda_cli.runs.record import Record
 
 Terms = dict[str, Tensor]
 Field = Literal["features", "embedding", "logits"]
@@ -26,6 +27,23 @@ class Problem:
     n_target: int
     frozen: bool  # `head` tuning: the features never change
     static: bool  # a step must keep fixed shapes and read nothing back from the device
+    views: tuple[int, ...] = ()  # the width of each backbone's part of the features
+
+    @classmethod
+    def of(cls, record: Record) -> "Problem":
+        return cls(
+            width=record.backbone.width,
+            classes=len(record.source_classes),
+            n_source=record.n_source - record.n_holdout,
+            n_target=record.n_target,
+            frozen=record.frozen,
+            static=record.device != "cpu" or record.world_size > 1 or record.settings["compile"],
+            views=tuple(view.width for view in record.backbone.views),
+        )
+
+    @property
+    def widths(self) -> list[int]:
+        return list(self.views) or [self.width]
 
 
 @dataclass(frozen=True)
@@ -56,6 +74,7 @@ class Domains(Protocol):
     """Passes over a whole domain, in evaluation mode and with no gradient. Rows are in index order."""
 
     source_labels: Tensor
+    names: Tensor | None  # with an image-text backbone, each class name's embedding, laid out as features are
 
     def source(self, *fields: Field) -> list[Tensor]: ...
     def target(self, *fields: Field) -> list[Tensor]: ...
@@ -67,6 +86,7 @@ class Method(nn.Module):
     settings: Settings  # annotate it with a subclass to add settings
     revision: ClassVar[int] = 1  # raise it when a change alters results, so that old runs are not reused
     plain_head: ClassVar[bool] = True  # whether a pretrained linear classifier can serve as its head
+    names_only: ClassVar[bool] = False  # it learns from no image, so it needs a frozen image-text backbone
 
     def __init__(self, network: Network, settings: Settings, problem: Problem) -> None:
         super().__init__()
@@ -82,7 +102,7 @@ class Method(nn.Module):
 
     @classmethod
     def build_network(cls, backbone: nn.Module | None, settings: Settings, problem: Problem) -> Network:
-        standardise = Standardise(problem.width, settings.feature_norm) if settings.feature_norm else None
+        standardise = Standardise(problem.widths, settings.feature_norm) if settings.feature_norm else None
         network = Network(backbone, standardise, cls.build_head(settings, problem))
         return network.to(memory_format=torch.channels_last)
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # name: (module:class, title, summary), in the order of a table's rows
 METHODS = {
     "source-only": ("source_only:SourceOnly", "Source only", "no adaptation"),
+    "zero-shot": ("zero_shot:ZeroShot", "Zero-shot", "the class names alone; needs an image-text backbone"),
     "dan": ("dan:Dan", "DAN", "matches the domains by MMD (2015)"),
     "revgrad": ("revgrad:RevGrad", "RevGrad", "one domain discriminator; also `dann` (2016)"),
     "rtn": ("rtn:Rtn", "RTN", "MMD, entropy and a residual source classifier (2016)"),
@@ -35,8 +36,13 @@ METHODS = {
     "mpot": ("mpot:Mpot", "m-POT", "partial optimal transport (2022)"),
     "ar": ("ar:Ar", "AR", "image weights from a Wasserstein critic (2021)"),
     "arpm": ("arpm:Arpm", "ARPM", "AR with α-power maximisation (2024)"),
-    "sieve": ("sieve:Sieve", "Sieve", "closed-form: finds the target's classes, then labels it (this project's)"),
+    "sieve": (
+        "sieve.method:Sieve",
+        "Sieve",
+        "finds the target's classes, then labels it (this project's)",
+    ),
 }
+DEFAULT_METHOD = "sieve"
 ALIASES = {"dann": "revgrad", "alexnet": "source-only"}
 
 
@@ -51,6 +57,15 @@ class Entry:
         """The built-in methods that it is or extends, nearest first."""
         names = {f"pda_cli.methods.{path}": name for name, (path, *_) in METHODS.items()}
         return [names[key] for cls in self.cls.__mro__ if (key := f"{cls.__module__}:{cls.__name__}") in names]
+
+    @property
+    def head_builder(self) -> str | None:
+        """A built-in method that can rebuild its saved head. None if only the plug-in can."""
+        builder = vars(next(cls for cls in self.cls.__mro__ if "build_head" in vars(cls)))["build_head"]
+        for name in [*self.lineage, "source-only"]:
+            if find_method(name).cls.build_head.__func__ is builder.__func__:  # type: ignore[attr-defined]
+                return name
+        return None
 
 
 def is_plugin(text: str) -> bool:

@@ -1,68 +1,57 @@
-"""Building backbones, and knowing which weights they hold."""
+"""Building a view's network, and knowing which weights it holds."""
 
 import hashlib
 import logging
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from pda_cli.console import say
 from pda_cli.errors import PdaError, UsageError, nearest
 from pda_cli.files import cache_home, file_digest, fingerprint, read_json, write_json
+from pda_cli.models import image_text
+from pda_cli.models.names import DOWNLOAD_MEGABYTES, SMALL_CNN, SPELLINGS, TIMM_NAMES
+from pda_cli.runs.record import View
 
-ALIASES = {"resnet50": "resnet50.tv_in1k"}
-SMALL_CNN = "small-cnn"  # the only backbone with no pretrained weights
-IMAGENET_STATISTICS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-
-
-@dataclass(frozen=True)
-class Backbone:
-    """A backbone's identity: enough to key its features, and to build it again."""
-
-    name: str
-    image_size: int
-    weights_file: str | None
-    digest: str  # of the weights
-    width: int  # of the features
-    mean: list[float]
-    std: list[float]
-    has_classifier: bool  # a linear one over ImageNet's 1,000 classes
-
-    def key(self) -> dict[str, Any]:
-        """What decides its output. Where the weights were read from does not."""
-        return {name: value for name, value in asdict(self).items() if name != "weights_file"}
-
-    def load(self) -> tuple[nn.Module, nn.Linear | None]:
-        """The feature extractor and its pretrained classifier."""
-        weights = Path(self.weights_file) if self.weights_file else None
-        module, classifier, now = _build(self.name, self.image_size, weights)
-        if now.digest != self.digest:
-            _note_path(self.name, self.image_size, weights).unlink(missing_ok=True)
-            raise PdaError(f"The weights of {self.name} are no longer the ones that were recorded. Train again.")
-        return module, classifier
-
-    def architecture(self) -> nn.Module:
-        """The feature extractor with arbitrary weights, for a saved model to fill."""
-        return _create(self.name, self.image_size, None, pretrained=False)[0]
+IMAGENET_PREPROCESSING = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
 
-def canonical(name: str) -> str:
-    name = name.strip() if ":" in name else name.strip().lower()  # `hf-hub:` names keep their case
-    return next((alias for alias, full in ALIASES.items() if name == full), name)
+class Built(NamedTuple):
+    module: nn.Module  # from images to features
+    preprocessing: dict[str, Any]  # fields of a View
+    classifier: nn.Module | None = None  # the pretrained one
+    image_text: nn.Module | None = None  # both towers
 
 
-def identify(name: str, image_size: int, weights: Path | None = None) -> Backbone:
+def identify(name: str, image_size: int, weights: Path | None = None) -> View:
     """The answer is noted on disk, so that a run on cached features never imports timm or asks the network."""
     note = _note_path(name, image_size, weights)
     try:
-        return Backbone(**read_json(note))
-    except (FileNotFoundError, ValueError, TypeError):
-        backbone = _build(name, image_size, weights)[2]
-        write_json(note, asdict(backbone))
-        return backbone
+        return View.model_validate(read_json(note))
+    except (FileNotFoundError, ValueError):
+        if name in DOWNLOAD_MEGABYTES and not weights:
+            say(f"Loading {name}. Its first use downloads {DOWNLOAD_MEGABYTES[name]} MB.")
+        view = _describe(name, image_size, weights, _pretrained(name, image_size, weights, None))
+        write_json(note, view.model_dump())
+        return view
+
+
+def load(view: View) -> Built:
+    """The network with the weights that were recorded."""
+    weights = Path(view.weights_file) if view.weights_file else None
+    built = _pretrained(view.name, view.image_size, weights, view.text)
+    if _digest(built) != view.digest:
+        _note_path(view.name, view.image_size, weights).unlink(missing_ok=True)
+        raise PdaError(f"The weights of {view.name} are no longer the ones that were recorded. Train again.")
+    return built
+
+
+def architecture(view: View) -> nn.Module:
+    """The feature extractor with arbitrary weights, for a saved model to fill."""
+    return _create(view.name, view.image_size, view.text, None, pretrained=False).module
 
 
 def _existing(weights: Path) -> Path:
@@ -73,13 +62,15 @@ def _existing(weights: Path) -> Path:
 
 def _note_path(name: str, image_size: int, weights: Path | None) -> Path:
     origin = [str(weights.absolute()), file_digest(_existing(weights))] if weights else None
-    return cache_home() / "backbones" / f"{fingerprint([name, image_size, origin])[:24]}.json"
+    return cache_home() / "views" / f"{fingerprint([name, image_size, origin])[:24]}.json"
 
 
-def _build(name: str, image_size: int, weights: Path | None) -> tuple[nn.Module, nn.Linear | None, Backbone]:
+def _pretrained(name: str, image_size: int, weights: Path | None, text: bool | None) -> Built:
+    """With `text` unknown, the hub is asked."""
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # its advice on tokens is not the user's concern
     state = _read_weights(_existing(weights)) if weights else None
     try:
-        module, classifier, (mean, std) = _create(name, image_size, state, pretrained=True)
+        return _create(name, image_size, image_text.is_image_text(name) if text is None else text, state, True)
     except PdaError:
         raise
     except Exception as error:  # the hubs and loaders raise many kinds
@@ -88,21 +79,33 @@ def _build(name: str, image_size: int, weights: Path | None) -> tuple[nn.Module,
             raise PdaError(f"The weights in {weights} do not fit {name}: {cause}") from error
         raise PdaError(
             f"Could not get pretrained weights for {name}: {cause}\n"
-            "Check the network, or download them yourself and give the file with --weights."
+            "Check the network, or download them yourself and give them with --backbone NAME --weights FILE."
         ) from error
+
+
+def _describe(name: str, image_size: int, weights: Path | None, built: Built) -> View:
     try:
         with torch.no_grad():
-            width = module.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1]
+            width = built.module.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1]
     except (RuntimeError, AssertionError) as error:
         raise UsageError(f"{name} cannot take images of {image_size} px ({error}). Set another image_size.") from error
-    if not (isinstance(classifier, nn.Linear) and classifier.weight.shape == (1000, width)):
-        classifier = None
+    return View(
+        name=name,
+        image_size=image_size,
+        weights_file=str(weights.absolute()) if weights else None,
+        digest=_digest(built),
+        width=width,
+        has_classifier=isinstance(built.classifier, nn.Linear) and built.classifier.weight.shape == (1000, width),
+        text=built.image_text is not None,
+        **built.preprocessing,
+    )
+
+
+def _digest(built: Built) -> str:
     digest = hashlib.sha256()
-    for key, tensor in sorted(module.state_dict().items()):
+    for key, tensor in sorted((built.image_text or built.module).state_dict().items()):
         digest.update(key.encode() + tensor.numpy().tobytes())
-    file = str(weights.absolute()) if weights else None
-    facts = Backbone(name, image_size, file, digest.hexdigest(), width, list(mean), list(std), classifier is not None)
-    return module, classifier, facts
+    return digest.hexdigest()
 
 
 def _read_weights(path: Path) -> dict[str, Tensor]:
@@ -118,20 +121,26 @@ def _read_weights(path: Path) -> dict[str, Tensor]:
         ) from error
 
 
-def _create(
-    name: str, image_size: int, state: dict[str, Tensor] | None, pretrained: bool
-) -> tuple[nn.Module, nn.Module | None, tuple[list[float], list[float]]]:
+def _create(name: str, image_size: int, text: bool, state: dict[str, Tensor] | None, pretrained: bool) -> Built:
     # Building draws random numbers. A fixed seed keeps small-cnn the same, and the fork keeps the run's own stream.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
+        if text:
+            return _open_clip(name, image_size, state, pretrained)
         if name == SMALL_CNN:
             module = _small_cnn()
             if state is not None:
                 module.load_state_dict(state)
-            return module, None, IMAGENET_STATISTICS
+            return Built(module, IMAGENET_PREPROCESSING)
         if name == "alexnet":
-            return *_alexnet(state, pretrained), IMAGENET_STATISTICS
-        return _timm(ALIASES.get(name, name), image_size, state, pretrained)
+            return _alexnet(state, pretrained)
+        return _timm(TIMM_NAMES.get(name, name), image_size, state, pretrained)
+
+
+def _open_clip(name: str, image_size: int, state: dict[str, Tensor] | None, pretrained: bool) -> Built:
+    model = image_text.create(name, image_size, state, pretrained)
+    preprocessing = {key: model.visual.preprocess_cfg[key] for key in ("mean", "std", "interpolation")}
+    return Built(model.visual, preprocessing | {"crop": 1.0}, image_text=model)
 
 
 def _small_cnn() -> nn.Module:
@@ -141,7 +150,7 @@ def _small_cnn() -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(2), nn.Flatten())
 
 
-def _alexnet(state: dict[str, Tensor] | None, pretrained: bool) -> tuple[nn.Module, nn.Module]:
+def _alexnet(state: dict[str, Tensor] | None, pretrained: bool) -> Built:
     """Features are fc7's, as in the SAN paper."""
     from torchvision.models import AlexNet_Weights, alexnet
 
@@ -151,19 +160,16 @@ def _alexnet(state: dict[str, Tensor] | None, pretrained: bool) -> tuple[nn.Modu
         model.load_state_dict(
             state if state is not None else torch.hub.load_state_dict_from_url(url, check_hash=True, weights_only=True)
         )
-    return model, model.classifier.pop(6)
+    return Built(model, IMAGENET_PREPROCESSING, model.classifier.pop(6))
 
 
-def _timm(
-    name: str, image_size: int, state: dict[str, Tensor] | None, pretrained: bool
-) -> tuple[nn.Module, nn.Module | None, tuple[list[float], list[float]]]:
+def _timm(name: str, image_size: int, state: dict[str, Tensor] | None, pretrained: bool) -> Built:
     import timm
 
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # its advice on tokens is not the user's concern
     options: dict[str, Any] = {}
     if ":" not in name:
         if not timm.is_model(name) or ("." in name and name not in timm.list_pretrained()):
-            known = [*timm.list_pretrained(), *timm.list_models(), "alexnet", SMALL_CNN]
+            known = [*timm.list_pretrained(), *timm.list_models(), *SPELLINGS, "alexnet", SMALL_CNN]
             raise UsageError(f"Unknown backbone {name!r}; the nearest is {nearest(name, known)!r}.")
         config = timm.models.get_pretrained_cfg(name)
         if config and config.fixed_input_size:
@@ -183,4 +189,5 @@ def _timm(
         model = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
         classifier = None if classifier is None else model.get_classifier()
     model.reset_classifier(0)
-    return model, classifier, (model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
+    preprocessing = {key: model.pretrained_cfg[key] for key in ("mean", "std", "interpolation")}
+    return Built(model, preprocessing | {"crop": min(1.0, model.pretrained_cfg["crop_pct"])}, classifier)

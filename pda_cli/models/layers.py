@@ -39,8 +39,13 @@ class FixedNorm(nn.Module):
         return x * (self.radius / torch.linalg.vector_norm(x, dim=1, keepdim=True).clamp_min(1e-12))
 
 
+def unit_views(x: Tensor, widths: Sequence[int]) -> Tensor:
+    """Scale each view's part of each row to length 1."""
+    return torch.cat([F.normalize(part, dim=1) for part in x.split(list(widths), 1)], 1)
+
+
 class Standardise(nn.Module):
-    """Centre frozen features' directions on the source's mean, and scale them to one length.
+    """Centre frozen features' directions on the source's mean, and scale them to one length, each view alike.
 
     One learning rate then suits every backbone. Centring also removes the direction that all images share, along
     which an entropy or adversarial term can push a whole domain into one class.
@@ -48,17 +53,18 @@ class Standardise(nn.Module):
 
     mean: Tensor
 
-    def __init__(self, width: int, length: float) -> None:
+    def __init__(self, widths: Sequence[int], length: float) -> None:
         super().__init__()
-        self.length = length
-        self.register_buffer("mean", torch.zeros(width))
+        self.widths = widths
+        self.length = length / len(widths) ** 0.5
+        self.register_buffer("mean", torch.zeros(sum(widths)))
 
     def fit(self, chunks: Iterable[Tensor]) -> None:
-        sums, counts = zip(*((F.normalize(chunk, dim=1).sum(0), len(chunk)) for chunk in chunks), strict=True)
+        sums, counts = zip(*((unit_views(chunk, self.widths).sum(0), len(chunk)) for chunk in chunks), strict=True)
         self.mean.copy_(torch.stack(sums).sum(0) / sum(counts))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.length * F.normalize(F.normalize(x, dim=1) - self.mean.to(x.device), dim=1)
+        return self.length * unit_views(unit_views(x, self.widths) - self.mean.to(x.device), self.widths)
 
 
 class UnitLinear(nn.Linear):

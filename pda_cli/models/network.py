@@ -23,6 +23,18 @@ class Head(nn.Module):
         self.classifier = classifier
         self.width = width  # of the embedding
 
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The embedding and the logits."""
+        embedding = self.encoder(features)
+        return embedding, self.classifier(embedding)
+
+
+class Joined(nn.ModuleList):
+    """Several backbones. Each reads its own three channels, and their features stand side by side."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.cat([backbone(view) for backbone, view in zip(self, images.split(3, 1), strict=True)], 1)
+
 
 class Network(nn.Module):
     """With no backbone, its input is cached features that have been through `standardise` already."""
@@ -42,8 +54,7 @@ class Network(nn.Module):
 
     def forward(self, inputs: Tensor) -> Output:
         features = self.features(inputs)
-        embedding = self.head.encoder(features)
-        return Output(features, embedding, self.head.classifier(embedding))
+        return Output(features, *self.head(features))
 
 
 def without_training(module: nn.Module, x: Tensor) -> Tensor:

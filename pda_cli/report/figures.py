@@ -172,9 +172,8 @@ def _curves(frame: pd.DataFrame, runs: Runs) -> Drawn:
     order = row_order(task)
     figure, ((axes,),) = _figure(8, max(3.6, 0.22 * len(order)))
     for number, (method, row) in enumerate(order):
-        points = pd.DataFrame(
-            [point for run_id in task[task.row == row].run_id for point in (runs[run_id].result or {})["evaluations"]]
-        )
+        results = [runs[run_id].result for run_id in task[task.row == row].run_id]
+        points = pd.DataFrame([point for result in results if result for point in result.evaluations])
         error = 100 - points.groupby("step").accuracy.mean()
         axes.plot(error.index, error, **_line_style(number, method))
     axes.set(xlabel="Step", ylabel="Target error (%)")
@@ -192,7 +191,7 @@ def _weights(frame: pd.DataFrame, runs: Runs) -> Drawn:
     figure, panels = _figure(9, 1.3 + 1.3 * len(shown), len(shown))
     for axes, entry in zip(panels[:, 0], shown.itertuples(), strict=True):
         run = runs[entry.run_id]
-        classes, present = run.record["source_classes"], set(run.record["target_classes"])
+        classes, present = run.record.source_classes, set(run.record.target_classes)
         colours = [BLUE if name in present or not present else GREY for name in classes]
         axes.bar(range(len(classes)), run.evaluation()["class_weights"], color=colours)
         axes.set_title(entry.row, loc="left")
@@ -220,10 +219,8 @@ def _embeddings(frame: pd.DataFrame, runs: Runs) -> Drawn:
             return
         plane = TSNE(perplexity=min(30, (len(points) - 1) / 3), max_iter=500, random_state=0).fit_transform(points)
         labels = [label for side in ("source", "target") for label in images[side]["labels"][: len(sample[side])]]
-        palette = matplotlib.colormaps["tab10" if len(record["target_classes"]) <= 10 else "tab20"]
-        colour = {
-            name: palette(i % palette.N) for i, name in enumerate(record["target_classes"] or record["source_classes"])
-        }
+        palette = matplotlib.colormaps["tab10" if len(record.target_classes) <= 10 else "tab20"]
+        colour = {name: palette(i % palette.N) for i, name in enumerate(record.target_classes or record.source_classes)}
         by_class.scatter(*plane.T, s=5, linewidths=0, c=[colour.get(label, (0.85, 0.86, 0.88, 1)) for label in labels])
         by_domain.scatter(*plane.T, s=5, linewidths=0, c=[BLUE] * len(sample["source"]) + [RED] * len(sample["target"]))
         by_class.set_title(entry.row)
@@ -251,11 +248,12 @@ def _confusions(frame: pd.DataFrame, runs: Runs) -> Drawn:
         axes.remove()
     for axes, entry in zip(panels.flat, shown.itertuples(), strict=False):
         run = runs[entry.run_id]
-        predictions, names = run.predictions(), run.record["target_classes"]
+        predictions, names = run.predictions(), run.record.target_classes
         place = np.full(len(predictions.classes), len(names))  # one last column for every other class
         place[label_indices(names, predictions.classes)] = range(len(names))
         counts = np.zeros((len(names), len(names) + 1))
-        np.add.at(counts, (place[predictions.labels], place[predictions.predicted]), 1)
+        truth, guesses = predictions.of_source_classes()
+        np.add.at(counts, (place[truth], place[guesses]), 1)
         axes.imshow(counts / counts.sum(1, keepdims=True), cmap="Blues", vmin=0, vmax=1)
         axes.set_title(entry.row)
         if len(names) <= 31:

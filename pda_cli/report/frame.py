@@ -12,7 +12,7 @@ from pda_cli.runs.selection import merit, select
 COLUMNS = [
     *("run_id", "status", "benchmark", "task", "method", "backbone", "tune", "seed", "split_seed", "overrides"),
     *("selection", "accuracy", "class_mean_accuracy", "step", "seconds", "source", "target", "target_classes"),
-    *("n_target", "precision", "device", "world_size", "run_dir"),
+    *("n_target", "precision", "device", "world_size", "run_dir", "h_score", "auroc"),
 ]
 _INTERNAL = ["subset", "merit", "weights", "digest", "data", "code", "created"]
 TABLE = ["benchmark", "network", "tune"]
@@ -30,26 +30,28 @@ def task_label(benchmark: str, source: str, target: str, source_classes: int, ta
 
 def _row(run: Run, rule: str) -> dict[str, Any]:
     record = run.record
-    chosen = (select(run.result["evaluations"], rule) if run.result else None) or {}
-    counts = len(record["source_classes"]), len(record["target_classes"])
+    chosen = (select(run.result.evaluations, rule) if run.result else None) or {}
+    counts = len(record.source_classes), len(record.target_classes)
     same = ("benchmark", "method", "tune", "seed", "split_seed", "source", "target", "n_target", "precision", "device")
     return {
-        **{key: record[key] for key in (*same, "world_size", "subset", "data", "code", "created")},
+        **{key: getattr(record, key) for key in (*same, "world_size", "subset", "data", "code", "created")},
         "run_id": run.id,
         "run_dir": str(run.path),
         "status": run.status,
-        "task": task_label(record["benchmark"], record["source"], record["target"], *counts, record["subset"]),
+        "task": task_label(record.benchmark, record.source, record.target, *counts, record.subset),
         "target_classes": counts[1],
-        "backbone": record["backbone"]["name"],
-        "digest": record["backbone"]["digest"][:6],
-        "weights": record["backbone"]["digest"][:6] if record["backbone"]["weights_file"] else "",
-        "overrides": " ".join(f"{key}={_value(value)}" for key, value in sorted(record["overrides"].items())),
+        "backbone": record.backbone.name,
+        "digest": record.backbone.digest[:6],
+        "weights": record.backbone.digest[:6] if record.backbone.weights_file else "",
+        "overrides": " ".join(f"{key}={_value(value)}" for key, value in sorted(record.overrides.items())),
         "selection": rule,
         "merit": merit(chosen, rule),
         "accuracy": chosen.get("accuracy"),
         "class_mean_accuracy": chosen.get("class_mean"),
+        "h_score": chosen.get("h_score"),
+        "auroc": chosen.get("auroc"),
         "step": chosen.get("step"),
-        "seconds": run.result["seconds"] if run.result else None,
+        "seconds": run.result.seconds if run.result else None,
     }
 
 
@@ -61,7 +63,7 @@ def _value(value: object) -> str:
 
 def long_frame(runs: Iterable[Run], rule: str = "last") -> pd.DataFrame:
     frame = pd.DataFrame([_row(run, rule) for run in runs], columns=COLUMNS + _INTERNAL)
-    numbers = dict.fromkeys(("accuracy", "class_mean_accuracy", "merit", "seconds"), float)
+    numbers = dict.fromkeys(("accuracy", "class_mean_accuracy", "h_score", "auroc", "merit", "seconds"), float)
     return frame.astype(numbers | {"split_seed": "Int64", "step": "Int64"})
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import pandas as pd
 
@@ -107,6 +106,10 @@ def build_tables(runs: Sequence[Run], rule: str = "last") -> list[Table]:
             if entry and entry.class_mean:
                 shell = Table(f"{title}, mean of the classes' accuracies", benchmark, network, [], [])
                 tables.append(_table(shell, block, columns, averaged, "class_mean_accuracy"))
+            if len(opened := block[block.h_score.notna()]):
+                shell = Table(f"{title}, H-score", benchmark, network, [], [])
+                shown = columns[columns.column.isin(opened.column)]
+                tables.append(_table(shell, opened, shown, None, "h_score"))
     return tables
 
 
@@ -168,7 +171,8 @@ def _table(shell: Table, frame: pd.DataFrame, columns: pd.DataFrame, averaged: l
         for row, mean in rivals.items():
             cells[row, name] = replace(cells[row, name], best=len(order) > 1 and mean == max(rivals.values()))
     rows = [Row(row, method, [cells.get((row, name), Cell()) for name in names]) for method, row in order]
-    notes = ["Accuracy in percent: mean ± standard deviation (runs); 2/3 marks a failed or unfinished run."]
+    what = "H-score" if metric == "h_score" else "Accuracy"
+    notes = [f"{what} in percent: mean ± standard deviation (runs); 2/3 marks a failed or unfinished run."]
     if any(cell.remark == "n/a" for cell in cells.values()):
         notes.append("n/a: the rule needs held-out source images. Train with --set holdout=0.2.")
     return replace(shell, columns=names, rows=rows, notes=notes)
@@ -202,10 +206,10 @@ def selection_tables(runs: Sequence[Run]) -> list[Table]:
     if not finished:
         return []
     base = labelled(long_frame(finished))
-    results: dict[str, Any] = {run.id: run.result for run in finished}
+    evaluations = {run.id: run.result.evaluations for run in finished if run.result}
     picks = {}
     for rule in RULES:
-        chosen = [select(results[run_id]["evaluations"], rule) or {} for run_id in base.run_id]
+        chosen = [select(evaluations[run_id], rule) or {} for run_id in base.run_id]
         frame = base.assign(
             accuracy=pd.Series([pick.get("accuracy") for pick in chosen], base.index, float),
             merit=pd.Series([merit(pick, rule) for pick in chosen], base.index, float),

@@ -11,23 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
 from pda_cli.errors import PdaError, UsageError, bullets
 from pda_cli.files import locked, read_json, replacing
-from pda_cli.runs.scoring import Predictions, label_indices
+from pda_cli.runs.record import FORMAT, Record, Result, read_record
+from pda_cli.runs.scoring import Predictions
 
-FORMAT = 1
 RECORD, RESULT, FAILURE = "run.json", "result.json", "failure.json"
 IMAGES, METRICS, PREDICTIONS = "images.json.gz", "metrics.jsonl", "predictions.csv"
 MODEL, CHECKPOINT, EMBEDDINGS = "model.safetensors", "checkpoint.safetensors", "embeddings.npz"
-_RECORD_TYPES: dict[str, type | tuple[type, ...]] = {
-    **dict.fromkeys(("id", "created", "method", "tune", "benchmark", "source", "target", "subset"), str),
-    **dict.fromkeys(("data", "code", "precision", "device"), str),
-    **dict.fromkeys(("seed", "n_source", "n_target", "world_size"), int),
-    **dict.fromkeys(("backbone", "settings", "overrides"), dict),
-    **dict.fromkeys(("source_classes", "target_classes"), list),
-    "split_seed": (int, type(None)),
-}
+JUDGE, REVIEW = "judge.safetensors", "review.html"
 
 
 class DamagedRunError(PdaError):
@@ -38,30 +32,30 @@ class DamagedRunError(PdaError):
 @dataclass(frozen=True)
 class Run:
     path: Path
-    record: dict[str, Any]
-    result: dict[str, Any] | None
+    record: Record
+    result: Result | None
     error: str | None
 
     @classmethod
     def read(cls, path: Path) -> "Run":
         try:
             names = set(os.listdir(path))
-            record = read_json(path / RECORD)
-            if record["format"] > FORMAT:
-                raise PdaError(f"The run {path} has format {record['format']}, from a newer pda. Upgrade to read it.")
-            if wrong := [key for key, kind in _RECORD_TYPES.items() if not isinstance(record[key], kind)]:
-                raise ValueError(f"bad {wrong[0]} in {RECORD}")
-            result = read_json(path / RESULT) if RESULT in names else None
-            if RESULT in names:
-                _check_result(result, names)
+            stored = read_json(path / RECORD)
+            if stored["format"] > FORMAT:
+                raise PdaError(f"The run {path} has format {stored['format']}, from a newer pda. Upgrade to read it.")
+            record = read_record(stored)
+            result = _read_result(path, names) if RESULT in names else None
             error = read_json(path / FAILURE)["error"] if FAILURE in names else None
+        except ValidationError as cause:
+            file = RECORD if cause.title == Record.__name__ else RESULT
+            raise DamagedRunError(path, f"bad {'.'.join(map(str, cause.errors()[0]['loc']))} in {file}") from cause
         except (OSError, ValueError, LookupError, TypeError) as cause:
             raise DamagedRunError(path, f"{type(cause).__name__}: {cause}") from cause
         return cls(path, record, result, error)
 
     @property
     def id(self) -> str:
-        return self.record["id"]
+        return self.record.id
 
     @property
     def status(self) -> str:
@@ -70,15 +64,18 @@ class Run:
     @property
     def accuracy(self) -> float | None:
         """Percent, at the last step. None if the run has not finished or its target has no labels."""
-        return self.result["evaluations"][-1]["accuracy"] if self.result else None
+        return self.result.evaluations[-1]["accuracy"] if self.result else None
 
     def summary(self) -> dict[str, Any]:
         record = self.record
         return {
             "run_id": self.id,
             "run_dir": str(self.path.absolute()),
-            "backbone": record["backbone"]["name"],
-            **{key: record[key] for key in ("method", "tune", "seed", "benchmark", "source", "target", "overrides")},
+            "backbone": record.backbone.name,
+            **{
+                key: getattr(record, key)
+                for key in ("method", "tune", "seed", "benchmark", "source", "target", "overrides")
+            },
         }
 
     def images(self) -> dict[str, dict[str, list[Any]]]:
@@ -93,13 +90,20 @@ class Run:
     def evaluation(self, step: int | None = None) -> dict[str, np.ndarray]:
         """The predictions and class weights at an evaluation; by default the last."""
         assert self.result
-        return self.arrays(evaluation_file(self.result["evaluations"][-1]["step"] if step is None else step))
+        return self.arrays(evaluation_file(int(self.result.evaluations[-1]["step"] or 0) if step is None else step))
 
     def predictions(self) -> Predictions:
         """The last step's, on the run's own target."""
-        target, last, classes = self.images()["target"], self.evaluation(), self.record["source_classes"]
-        labels = label_indices(target["labels"], classes)
-        return Predictions(classes, target["paths"], last["predicted"], last["confidence"], labels)
+        target, last, classes = self.images()["target"], self.evaluation(), self.record.source_classes
+        return Predictions(
+            classes,
+            target["paths"],
+            last["predicted"],
+            last["confidence"],
+            target["labels"],
+            last.get("strangeness"),
+            last.get("unadapted"),
+        )
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -109,13 +113,13 @@ class Run:
             raise DamagedRunError(self.path, cause) from cause
 
 
-def _check_result(result: Any, names: set[str]) -> None:
+def _read_result(path: Path, names: set[str]) -> Result:
     if missing := {IMAGES, PREDICTIONS} - names:
         raise ValueError(f"{min(missing)} is missing")
-    numbers = [result["seconds"], result["evaluations"][-1]["accuracy"]]
-    numbers += [value for evaluation in result["evaluations"] for value in evaluation.values()]
-    if not {type(value) for value in numbers} <= {int, float, type(None)}:
-        raise ValueError(f"{RESULT} holds a figure that is not a number")
+    result = Result.model_validate(read_json(path / RESULT))
+    if not {"step", "accuracy"} <= result.evaluations[-1].keys():
+        raise ValueError(f"{RESULT} lacks its last step or accuracy")
+    return result
 
 
 def evaluation_file(step: int) -> str:
@@ -195,6 +199,11 @@ def claim(runs: Path, run_id: str, force: bool) -> Iterator[Path]:
         promote()  # in case the last process was killed part-way through it
         yield new if force and home.exists() else home
         promote()
+
+
+def refuse_run_folder(folder: Path) -> None:
+    if any((parent / RECORD).exists() for parent in [folder.resolve(), *folder.resolve().parents]):
+        raise UsageError(f"{folder} is inside a run's folder, which is never changed. Choose another.")
 
 
 def refuse_run_file(out: Path) -> None:

@@ -1,11 +1,9 @@
 """Choosing among a run's evaluations: a pure function of its records."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from pda_cli.errors import unknown
-
-Evaluation = dict[str, Any]
+from pda_cli.runs.record import Evaluation
 
 # rule: (the logged value, +1 if higher wins). Only the oracle reads target labels.
 RULES = {

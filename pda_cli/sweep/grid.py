@@ -39,6 +39,7 @@ class Grid:
     recipe: str | None = None
     root: str | None = None
     unlabelled: bool = False
+    open_set: bool = False
 
     def updated(self, values: dict[str, Any]) -> "Grid":
         """Values are as TOML or the command line gives them. None leaves a field as it is."""
@@ -64,7 +65,9 @@ class Grid:
         if (size := prod(map(len, [*axes, self.methods, self.seeds, *self.set.values()]))) > MAX_RUNS:
             raise UsageError(f"That is {size:,} runs, over the limit of {MAX_RUNS:,} for one sweep. Split it up.")
         root = Path(self.root) if self.root else None
-        return [Task(s, t, classes, seed, self.unlabelled, root) for (s, t), classes, seed in product(*axes)]
+        return [
+            Task(s, t, classes, seed, self.unlabelled, root, self.open_set) for (s, t), classes, seed in product(*axes)
+        ]
 
     def settings_for(self, keys: list[str]) -> Iterator[dict[str, Any]]:
         """Each combination of the swept settings that are among a method's `keys`."""
@@ -107,7 +110,7 @@ def _convert(key: str, value: Any) -> Any:
         return list(known.values())
     if key in ("tasks", "methods"):
         return _items(key, value)
-    wanted = {"set": dict, "unlabelled": bool}.get(key, str)
+    wanted = {"set": dict, "unlabelled": bool, "open_set": bool}.get(key, str)
     if not isinstance(value, wanted):
         raise UsageError(f"{key} must be a {'table' if wanted is dict else wanted.__name__}, not {value!r}.")
     if isinstance(value, dict):

@@ -1,13 +1,15 @@
 """A sweep's runs: checking them all before any starts, and doing one without letting its failure spread."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pda_cli.console import track
 from pda_cli.data.digests import check_readable
-from pda_cli.engine.device import default_tune, prepare
-from pda_cli.engine.plan import Planner, Request
+from pda_cli.engine.device import prepare
+from pda_cli.engine.features import load_names
+from pda_cli.engine.plan import Planner
+from pda_cli.engine.resolve import Request
 from pda_cli.engine.training import execute, is_finished, plan_inputs
 from pda_cli.errors import PdaError, unknown
 from pda_cli.files import fingerprint
@@ -32,7 +34,7 @@ class Outcome:
     error: str | None = None
 
 
-def requests(grid: Grid, tune: str) -> Iterator[Request]:
+def requests(grid: Grid) -> Iterator[Request]:
     """Runs on one task are neighbours, so that they share its decoded images."""
     keys = {method: list(find_method(method).cls.settings_type().model_fields) for method in grid.methods}
     known = list(dict.fromkeys(key for names in keys.values() for key in names))
@@ -43,21 +45,23 @@ def requests(grid: Grid, tune: str) -> Iterator[Request]:
         for method in grid.methods:
             for overrides in grid.settings_for(keys[method]):
                 for seed in grid.seeds:
-                    yield Request(method, task, grid.backbone, weights, tune, seed, overrides, grid.recipe)
+                    yield Request(method, task, grid.backbone, weights, grid.tune, seed, overrides, grid.recipe)
 
 
 def plan_jobs(grid: Grid, planner: Planner, runs: Path, force: bool) -> list[Job]:
     """Raises on the first mistake in the data or the settings. Requests that are the same run count once."""
-    jobs = {}
-    for request in track(requests(grid, grid.tune or default_tune(planner.place)), "Checking runs"):
+    jobs, asked = {}, list(requests(grid))
+    # One mode serves the whole sweep, so by default it is `full` only if that is the default of every run.
+    tune = grid.tune or ("full" if all(planner.tune(request) == "full" for request in asked) else "head")
+    for request in track((replace(request, tune=tune) for request in asked), "Checking runs"):
         plan = planner.plan(request)
         record = plan.record
-        draw = "" if record["split_seed"] is None else f", draw {record['split_seed']}"
-        changed = "".join(f", {key}={value}" for key, value in record["overrides"].items())
-        classes = len(record["target_classes"]) or "unknown"
-        task = f"{record['source']} → {record['target']} ({classes} classes{draw})"
-        title = f"{record['method']}, {task}, seed {request.seed}{changed}"
-        inputs = fingerprint([record["data"], plan.backbone.key(), record["precision"]])
+        draw = "" if record.split_seed is None else f", draw {record.split_seed}"
+        changed = "".join(f", {key}={value}" for key, value in record.overrides.items())
+        classes = len(record.target_classes) or "unknown"
+        task = f"{record.source} → {record.target} ({classes} classes{draw})"
+        title = f"{record.method}, {task}, seed {request.seed}{changed}"
+        inputs = fingerprint([record.data, plan.backbone.key(), record.precision])
         finished = not force and is_finished(plan, runs)
         jobs[plan.id] = Job(request, plan.id, title, finished, plan.settings.threads, inputs)
     return list(jobs.values())
@@ -70,6 +74,7 @@ def load_data(jobs: list[Job], planner: Planner) -> None:
         prepare(plan.device)
         if plan.problem.frozen:
             plan_inputs(plan)
+            load_names(plan.backbone, plan.record.source_classes)
         else:
             for side in (plan.source, plan.target, plan.holdout):
                 check_readable(side.paths, side.digests)

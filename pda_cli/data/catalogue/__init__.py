@@ -24,6 +24,7 @@ class Dataset:
     page: str
     domains: dict[str, list[str]]  # each domain's other folder names
     mirrors: list[list[dict[str, str]]]
+    grouped: bool = False  # its class folders lie at several depths, inside folders that group them
 
     @cached_property
     def table(self) -> dict[str, dict[str, str]]:

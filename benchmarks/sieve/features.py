@@ -1,0 +1,44 @@
+"""The suite's images through each backbone, from the cache that `pda train` uses."""
+
+from functools import cache
+
+import torch
+
+from benchmarks.sieve import suite
+from pda_cli.engine.device import Device, prepare
+from pda_cli.engine.features import load_features, load_names
+from pda_cli.models.backbones import identify
+from pda_cli.models.names import view_names
+from pda_cli.runs.record import Backbone
+
+CPU = Device(torch.device("cpu"))
+DEFAULT, RESNET = "clip+dinov2", "resnet50"
+
+
+@cache
+def backbone(name):
+    return Backbone.of([identify(view, 224) for view in view_names(name)])
+
+
+@cache
+def _rows(name, domain):
+    prepare(CPU)
+    paths, digests = zip(*(image for images in suite.pool(domain).values() for image in images), strict=True)
+    return dict(zip(digests, load_features(backbone(name), CPU, paths, digests), strict=True))
+
+
+def inputs(task, name):
+    """The features and the labels of the task's source, target and new images."""
+    source, target = task.pair.split(":")
+    for domain, side in ((source, task.source), (target, task.target), (target, task.new)):
+        rows = [_rows(name, domain)[digest] for (_, digest), _ in side]
+        features = torch.stack(rows) if rows else torch.zeros(0, backbone(name).width)
+        yield features, torch.tensor([label for _, label in side], dtype=torch.long)
+
+
+def names(classes, name):
+    return load_names(backbone(name), classes)
+
+
+def widths(name):
+    return [view.width for view in backbone(name).views]

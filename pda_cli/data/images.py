@@ -1,0 +1,54 @@
+"""A domain's images in the order that training sees them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from pda_cli.data.digests import digest_files
+from pda_cli.data.folders import Item
+from pda_cli.errors import UsageError
+from pda_cli.files import fingerprint
+
+
+class Images(NamedTuple):
+    """In order of content, so that names and target labels cannot change what training sees."""
+
+    paths: list[str]
+    digests: list[str]
+    labels: list[str | None]
+
+    @classmethod
+    def of(cls, items: Sequence[Item], digests: Sequence[str] | None = None) -> "Images":
+        digests = digest_files([item.path for item in items]) if digests is None else digests
+        order = sorted(range(len(items)), key=lambda i: (digests[i], items[i].label or "", items[i].path))
+        return cls([items[i].path for i in order], [digests[i] for i in order], [items[i].label for i in order])
+
+    def take(self, index: Iterable[int]) -> "Images":
+        rows = list(index)
+        return Images(*([column[i] for i in rows] for column in self))  # type: ignore[arg-type]
+
+    def first_of_each_class(self, most: int) -> list[int]:
+        """The positions of up to `most` images a class. The order of content makes them a fair sample."""
+        members = defaultdict(list)
+        for index, label in enumerate(self.labels):
+            members[label].append(index)
+        return sorted(index for rows in members.values() for index in rows[:most])
+
+
+def hold_out(source: Images, share: float, seed: int) -> tuple[Images, Images]:
+    """The images to train on, and a share of each class. Copies of an image stay on one side."""
+    if not share:
+        return source, source.take([])
+    by_class = defaultdict(set)
+    for digest, label in zip(source.digests, source.labels, strict=True):
+        by_class[label].add(digest)
+    held, kept = set(), set()
+    for digests in by_class.values():
+        order = sorted(digests, key=lambda digest: fingerprint([seed, digest]))
+        held.update(order[: round(share * len(order))])
+        kept.add(order[-1])  # every class keeps an image to train on
+    held -= kept
+    if not held:
+        raise UsageError(f"holdout={share} holds out no image of this small source. Raise it, or leave it out.")
+    rows = list(enumerate(source.digests))
+    return source.take(i for i, d in rows if d not in held), source.take(i for i, d in rows if d in held)

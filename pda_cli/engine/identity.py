@@ -1,0 +1,27 @@
+"""A run's id: a hash of all that decides its result."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pda_cli.data import pixels
+from pda_cli.engine import features, loop
+from pda_cli.files import fingerprint
+from pda_cli.methods.base import Method
+from pda_cli.methods.registry import Entry
+from pda_cli.methods.sieve.constants import CONSTANTS
+from pda_cli.runs.record import Record
+
+
+def code_version(entry: Entry, recipe: Mapping[str, Any]) -> str:
+    """Runs pool in a table only if they share it. Sieve's constants are in it because they judge every method."""
+    revisions = [vars(cls).get("revision", 0) for cls in entry.cls.__mro__ if issubclass(cls, Method)]
+    shared = [loop.REVISION, pixels.REVISION, features.PROMPTS, CONSTANTS]
+    return fingerprint([shared, revisions, entry.source_digest, recipe])[:8]
+
+
+def identity(record: Record, target_names: str | None) -> str:
+    words = [record.method.rpartition(":")[2], record.source, record.target]
+    slug = "-".join(re.sub(r"[^a-z0-9_-]+", "_", word.lower())[:24].strip("-") for word in words)
+    deciding = record.model_dump(exclude={"id", "backbone", "created", "versions", "hardware"}, exclude_defaults=True)
+    return f"{slug}-{fingerprint([deciding, record.backbone.key(), target_names])[:12]}"

@@ -1,0 +1,170 @@
+"""Sieve's fit: estimate which classes the target holds and label it, each helping the other.
+
+x is a target image and μ a source class's mean, both of length 1, and q an image's probabilities. Wherever the target
+votes on an image, that image's own vote is left out. Nothing is n × n, and everything can be differentiated in the
+constants `c`, which is how they are fitted.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pda_cli.methods.neighbours import nearest_rows
+from pda_cli.methods.sieve.constants import Constants
+from pda_cli.methods.sieve.evidence import Evidence
+
+ROUNDS, ROUNDS_AN_OFFSET = 12, 4
+NEIGHBOURS, CLOSE_NEIGHBOURS = 16, 8
+FACTS = 10
+LARGE_CLASS = 50  # images; past this, a class's size is no more reason to join it
+
+
+class Space(NamedTuple):
+    """Where cosines are read: differences within a class count equally in every direction."""
+
+    centre: Tensor
+    whitening: Tensor
+
+    @classmethod
+    def of(cls, found: Evidence, c: Constants) -> "Space":
+        n, identity = len(found.target.kept), torch.eye(found.means.shape[2])
+        scatter = found.source_scatter / (1 + found.counts.sum() / c["source_cap"])
+        scatter = scatter + c["pairs"] * n / (n + c["pairs_half"]) * found.target_scatter
+        floor = c["shrinkage"] * scatter.diagonal(dim1=1, dim2=2).sum(1) / 256 + c["floor"]
+        factor = torch.linalg.cholesky(scatter + floor[:, None, None] * identity)
+        return cls(found.means.mean(0), torch.linalg.solve_triangular(factor, identity, upper=False).mT)
+
+    def place(self, projected: Tensor) -> Tensor:
+        views = F.normalize(torch.einsum("nvi,vij->nvj", projected - self.centre, self.whitening), dim=2)
+        return views.flatten(1) / len(self.centre) ** 0.5
+
+
+class Graph(NamedTuple):
+    """Each image's nearest target images. The weights are not normalised, so a lone image has no neighbours."""
+
+    nearest: Tensor
+    weights: Tensor
+
+    @classmethod
+    def of(cls, cosines: Tensor, index: Tensor, reaches: Tensor, link: Tensor) -> "Graph":
+        """A link is weak if either image has closer company: such a link usually leads out of a small class."""
+        rank = torch.arange(1, index.shape[1] + 1).log().expand_as(cosines)
+        facts = [torch.ones_like(cosines), cosines, cosines - reaches[index], cosines - reach(cosines)[:, None], rank]
+        return cls(index, torch.sigmoid(torch.stack(facts, 2) @ link))
+
+    def total(self, rows: Tensor) -> Tensor:
+        if not self.nearest.numel():
+            return rows.new_zeros(len(self.nearest), rows.shape[1])
+        return F.embedding_bag(self.nearest, rows, per_sample_weights=self.weights, mode="sum")
+
+    def smooth(self, rows: Tensor, own: Tensor, steps: int = 2) -> Tensor:
+        """Each row averaged with its neighbours', where it has the weight `own`."""
+        smoothed, weight = rows, own + self.weights.sum(1, keepdim=True)
+        for _ in range(steps):
+            smoothed = (own * rows + self.total(smoothed)) / weight
+        return smoothed
+
+
+class Fit(NamedTuple):
+    space: Space
+    classifier: Tensor  # the source's means, each turned away from those like it
+    offset: Tensor  # between the domains
+    name_offset: Tensor
+    name_weight: Tensor
+    centre: Tensor  # of the target, with `points` less it being where neighbours are found
+    points: Tensor
+    reaches: Tensor
+    graph: Graph
+    facts: Tensor
+    source_logits: Tensor  # with no vote from the target
+    logits: Tensor
+
+
+def reach(cosines: Tensor) -> Tensor:
+    """How close an image's company is."""
+    return cosines[:, :CLOSE_NEIGHBOURS].mean(1).nan_to_num()
+
+
+def situation(found: Evidence, q: Tensor, source_q: Tensor) -> Tensor:
+    """The facts that every weight depends on. Each is near 0 on a typical task, and stops where the suite does."""
+    (n, classes), shares = q.shape, q.mean(0)
+    held = -shares.square().sum().log()  # ln of the number of classes that the target seems to hold
+    facts: list[float | Tensor] = [
+        1.0,
+        held.clamp(max=4) - 1.5,
+        (math.log(n) - held).clamp(max=4) - 2.5,  # the size of a typical class
+        3 * (torch.special.entr(shares).sum() - held).clamp(max=1) - 1,  # how lopsided the shares are
+        3 * (q * source_q).sum() / n - 2,  # how far the source agrees with q
+        min(len(found.source_scatter), 2) - 1.5,  # views
+        found.counts.log().mean().clamp(max=4) / 2 - 1,  # source images a class
+        math.log(min(classes, 100)) - 3,
+        3 * found.separable - 2.5,
+        found.name_accuracy - 0.5,
+    ]
+    return torch.tensor([float(fact) for fact in facts])
+
+
+def fit(found: Evidence, c: Constants) -> Fit:
+    space = Space.of(found, c)
+    x, mu = space.place(found.target.projected), space.place(found.means)
+    n, classes = len(x), len(mu)
+    classifier = F.normalize(torch.linalg.solve(mu @ mu.T + c["ridge"] * torch.eye(classes), mu))
+    name_weight = found.name_accuracy.clamp_min(1e-9) ** c["name_power"]
+    names = 50 * name_weight * (found.target.names - c["name_bias"] * found.name_bias)
+
+    centre = 0.8 * x.detach().sum(0) / (n + 16)
+    centred = F.normalize(x.detach() - centre)
+    cosines, index = (part[:, 1:] for part in nearest_rows(centred, centred, NEIGHBOURS + 1))
+    graph = Graph.of(cosines, index, reach(cosines), c["link"])
+    smooth_x, smooth_names = graph.smooth(x, c["own"]), graph.smooth(names, c["own"])
+
+    q = source_q = (c["start"][0] * x @ classifier.T + c["start"][1] * names).softmax(1)
+    for done in range(ROUNDS):
+        facts = situation(found, q.detach(), source_q.detach())
+        w_source, w_smooth, w_names, w_smooth_names, w_prototype, w_votes, w_size, w_crowd, w_small, w_unfit = (
+            c["weights"] @ facts
+        ).exp()
+        sizes = q.sum(0)
+        typical = sizes.square().sum() / n
+        absent = (1 - n / typical / classes).clamp_min(0)  # the share of the classes that the target seems to lack
+
+        # 1. The offset between the domains. Each class counts about once, and it takes several to earn the whole
+        #    offset, because with it a target of one class could be explained as any class.
+        if done % ROUNDS_AN_OFFSET == 0:
+            balance = q @ (1 / (sizes + c["offset_class"]))
+            balance = balance / (balance.sum() + c["offset_classes"])
+            offset = c["offset"][0] * balance @ x - c["offset"][1] * balance @ q @ mu
+            name_offset = c["offset"][2] * balance @ names
+            moved = F.normalize(x - offset)
+            cosine, smooth_cosine = moved @ classifier.T, F.normalize(smooth_x - offset) @ classifier.T
+
+        # 2. The source and the names, always: on the image itself, and on it averaged with its neighbours.
+        source = w_source * cosine + w_smooth * smooth_cosine
+        source = source + w_names * (names - name_offset) + w_smooth_names * (smooth_names - name_offset)
+        source_q = source.softmax(1)
+
+        # 3. The cosine to the class's prototype in the target, which is anchored at μ, and the neighbours' votes.
+        sums = c["anchor"] * mu + q.T @ moved
+        dots = moved @ sums.T
+        prototype = (dots - q) * (sums.square().sum(1) - 2 * q * dots + q * q).clamp_min(1e-3).rsqrt()
+        target = w_prototype * prototype + w_votes * (c["votes_floor"] + graph.total(q)).log()
+
+        # 4. A bounded prior. It favours a class that holds other images, but not one that swallows the target. It
+        #    doubts a class that is small, or whose images match its source mean worse than other classes' do.
+        others = (sizes - q).clamp_min(0)
+        match = (q * smooth_cosine).sum(0) / (sizes + 1e-3)
+        doubt = w_small * (sizes / typical + c["small_floor"]).clamp(max=1).log()
+        doubt = doubt + w_unfit * (match - match @ sizes / n).clamp(max=0)
+        company = (c["size_floor"] + others / (1 + others / typical.clamp(max=LARGE_CLASS))).log()
+        target = target + absent * (absent * w_size * company + doubt) - w_crowd * (others / typical).log1p()
+
+        # Early rounds are softer, and lean on the source.
+        early = 1 - (done + 1) / ROUNDS
+        logits = (source + target * c["early"][0] ** early) * c["early"][1] ** early
+        q = torch.lerp(q, logits.softmax(1), c["step"].sigmoid())
+    return Fit(
+        space, classifier, offset, name_offset, name_weight, centre, x, reach(cosines), graph, facts, source, logits
+    )

@@ -1,0 +1,52 @@
+"""Image-text models, through open_clip."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pda_cli.console import track
+
+TEXT_BATCH = 256
+
+
+def is_image_text(name: str) -> bool:
+    """timm and open_clip share the `hf-hub:` and `local-dir:` forms. Only open_clip's models have its configuration."""
+    if ":" not in name:
+        return False
+    import open_clip
+
+    try:
+        return "text_cfg" in open_clip.get_model_config(name)
+    except FileNotFoundError:
+        return False
+
+
+def create(name: str, image_size: int, state: dict[str, Tensor] | None, pretrained: bool) -> Any:
+    import open_clip
+
+    download = pretrained and state is None
+    # Unless they are required, open_clip answers missing weights with random ones.
+    model = open_clip.create_model(
+        name, load_weights=download, require_pretrained=download, force_image_size=image_size
+    )
+    if state is not None:
+        open_clip.model.resize_pos_embed(state, model)
+        model.load_state_dict(state)
+    return model.eval()
+
+
+@torch.inference_mode()
+def embed_texts(name: str, model: Any, texts: list[str]) -> Tensor:
+    """Unit rows. It may shorten the model's context, so `model` serves no other purpose afterwards."""
+    import open_clip
+
+    tokens = open_clip.get_tokenizer(name)(texts)
+    if type(model) is open_clip.CLIP and model.attn_mask is not None and model.text_pool_type == "argmax":
+        # Attention is causal and the text is read at its end token, so the padding, most of the work, changes nothing.
+        length = int(tokens.argmax(1).max()) + 1
+        tokens, model.attn_mask = tokens[:, :length], model.attn_mask[:length, :length]
+        model.positional_embedding = torch.nn.Parameter(model.positional_embedding[:length])
+    batches = tokens.split(TEXT_BATCH)
+    return F.normalize(torch.cat([model.encode_text(rows) for rows in track(batches, "Class names", len(batches))]))
