@@ -101,6 +101,8 @@ def test_one_task_of_each_benchmark_trains_and_is_reported(pda, data):
         "I 1000 → C 84",
         "Ar 65 → Cl 25",
         "S 12 → R 6",
+        "A 7 → C 4",
+        "Catalogue 81 → Test 27",
     ]
     assert "mean of the classes' accuracies" in pda("report").out
     assert [line.split()[0] for line in pda("list").out.splitlines() if " yes " in line] == [
@@ -108,6 +110,8 @@ def test_one_task_of_each_benchmark_trains_and_is_reported(pda, data):
         "caltech256",
         "officehome",
         "visda2017",
+        "pacs",
+        "grocery",
     ]
 
 

@@ -323,3 +323,10 @@ def test_sieve_fine_tuning():
         source=weighted(weights, c.source_errors()),
         pseudo=weighted(confidence[:8], [ce(c.z[8 + i], pseudo[i]) for i in range(8)]),
     )
+
+
+def test_no_class_weight_of_san_passes_32():
+    method = small_method("san")
+    method.target_mass = torch.zeros(1000, dtype=torch.float64)
+    logits = torch.zeros(16, 1000, dtype=torch.float64).index_fill(1, torch.tensor(7), 9)
+    assert method.weights(logits, 8)[1].topk(2).values.tolist() == pytest.approx([32, 0])

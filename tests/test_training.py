@@ -9,11 +9,27 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import TRAINED, draw_domain, predictions, put, record, rows, same_weights, snapshot
+from helpers import (
+    ROOT,
+    TRAINED,
+    draw_domain,
+    predictions,
+    put,
+    record,
+    rows,
+    same_weights,
+    small_batch,
+    small_method,
+    snapshot,
+)
 from safetensors.torch import load_file, save_file
 
+from benchmarks.sieve import score
 from pda_cli import api, console
 from pda_cli.engine import features, inputs
+from pda_cli.engine.loop import Objective
+from pda_cli.methods.recipes import recipe
+from pda_cli.methods.registry import find_method
 from pda_cli.runs.folder import Run
 
 
@@ -108,7 +124,7 @@ def test_streaming_trains_the_same_weights(pda, toy, home, monkeypatch):
     streamed = pda(*toy.train("san", "--set", "flip=true", "--runs", "other", tune="full"))
     inputs._resident_pixels.cache_clear()
     assert "read from their files" in streamed.err and same_weights(held["run_dir"], streamed.json["run_dir"])
-    assert sum(path.stat().st_size for path in home.rglob("*.*")) < 20_000
+    assert sum(path.stat().st_size for path in home.rglob("*.*") if "thumbnails" not in path.parts) < 20_000
 
 
 def test_a_non_finite_loss_names_its_term_and_the_run_shows_as_failed(pda, toy):
@@ -147,9 +163,9 @@ def test_usage_errors_name_the_cause(pda, toy, more, message):
 def test_an_unlabelled_target_gets_predictions_shares_and_doubts(pda, toy):
     command = [part for part in toy.train("sieve", "--unlabelled") if part != "--json"]
     out = pda(*command).out
-    assert all(text in out for text in ("no accuracy", "hold 3 classes", "33.3%", "Least confident", "no source class"))
+    assert all(text in out for text in ("no accuracy", "hold 3 classes", "33.3%", "Least confident", "review.html"))
     (run_dir,) = Path("runs").glob("sieve-*")
-    assert list(predictions(run_dir)[0]) == ["path", "predicted", "confidence"]
+    assert list(predictions(run_dir)[0]) == ["path", "predicted", "confidence", "unknown"]
     assert all(row["predicted"] == Path(row["path"]).parent.name for row in predictions(run_dir))
 
 
@@ -186,7 +202,7 @@ def test_one_image_a_class_and_a_target_of_one(pda, toy, method):
     more = ["--set", "critic_steps=2"] if method in ("ar", "arpm") else []
     run_dir = pda(*toy.train(method, *more, source="few", target="one", steps=6)).json["run_dir"]
     (row,) = predictions(run_dir)
-    assert row["predicted"] in ("red", "blue") and 0.5 <= float(row["confidence"]) <= 1
+    assert row["predicted"] in ("red", "blue") and 0 <= float(row["confidence"]) <= 1
 
 
 @pytest.mark.parametrize("tune", ["head", "full"])
@@ -271,3 +287,41 @@ def test_folding_batch_norm_keeps_the_features():
     folded = features.for_inference(model)
     assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in folded.modules())
     torch.testing.assert_close(folded(images), expected, atol=1e-4, rtol=1e-4)
+
+
+def one_class_task(classes):
+    torch.manual_seed(0)
+    means, labels = torch.randn(classes, 96), torch.arange(2 * classes) % classes
+    return means[labels] + 0.3 * torch.randn(len(labels), 96), labels, means[0] + 0.5 * (1 + torch.randn(8, 96))
+
+
+# SHOT's batch norm centres a target of one class on itself, as the authors' does.
+@pytest.mark.parametrize("method", [name for name in TRAINED if name not in ("sieve", "shot")])
+def test_many_classes_and_a_target_of_one_stay_finite_and_sane(method):
+    """Two images of each of 120 classes. The target is shifted, and all of class 0."""
+    source, labels, target = one_class_task(120)
+    small = {"steps": 150, "lr": 0.03, "bottleneck": 48} | ({"critic_steps": 3} if method in ("ar", "arpm") else {})
+    network = score.train(method, source, labels, target, [96], **small)
+    assert score.network_answers(network, target, torch.zeros(8, dtype=torch.long)).accuracy() > 50
+
+
+def test_san_trains_at_full_strength_with_1000_classes():
+    source, labels, target = one_class_task(1000)
+    network = score.train(
+        "san", source, labels, target, [96], steps=300, bottleneck=16, discriminator=[8], full_trust=0
+    )
+    assert all(parameter.abs().max() < 10 for parameter in network.parameters())
+
+
+def test_few_source_images_fade_the_adapting_terms_but_not_a_plug_ins():
+    method = small_method("iwan", full_trust=12)  # 6 images a class
+    faded, whole = Objective(method)(small_batch()), method.losses(small_batch())
+    assert {name: (faded[name] / term).item() for name, term in whole.items()} == pytest.approx(
+        dict.fromkeys(whole, 0.25) | {"source": 1}
+    )
+    plugin = find_method(f"{ROOT}/examples/my_method.py:Confusion")
+    assert (
+        recipe(plugin, "head", "custom", "")["full_trust"]
+        == 0
+        < recipe(find_method("san"), "head", "custom", "")["full_trust"]
+    )

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,67 +12,80 @@ import torch.nn.functional as F
 from benchmarks.sieve import features, suite
 from pda_cli.console import track
 from pda_cli.methods.sieve import constants
-from pda_cli.methods.sieve.doubt import Model, judge_new, judge_target
+from pda_cli.methods.sieve.doubt import SIGNS, STRANGER_FACTS, Model, judge_new, judge_target
 from pda_cli.methods.sieve.evidence import Evidence, Lens, Seen, gather
 from pda_cli.methods.sieve.fit import FACTS, fit
 from pda_cli.methods.sieve.head import AXES, neighbours_of, remember
 
 
-def gated(*values):
+def gated(*values, facts=FACTS):
     """A row for each value: it, and then no dependence on any other fact of the task."""
-    return [[value] + [0.0] * (FACTS - 1) for value in values]
+    return [[value] + [0.0] * (facts - 1) for value in values]
 
 
 def logs(*values):
     return gated(*map(math.log, values))
 
 
+def for_strangers(*values):
+    return gated(*values, facts=len(STRANGER_FACTS))
+
+
 # Where the descent starts. These are fitted through their logarithms:
 POSITIVE = {
-    "source_cap": 1000,  # source images past which their scatter stops growing
-    "pairs": 0.26,  # the weight of the target's scatter
-    "pairs_half": 180,  # the target's size at which that weight is halved
-    "shrinkage": 0.15,  # of the scatter towards a sphere
+    "source_cap": 1600,  # source images past which their scatter stops growing
+    "pairs": 0.45,  # the weight of the target's scatter
+    "pairs_half": 330,  # the target's size at which that weight is halved
+    "shrinkage": 0.24,  # of the scatter towards a sphere
     "floor": 0.47,  # so that a few images whiten little
-    "ridge": 6,  # lower turns the class means further from each other
+    "ridge": 11,  # lower turns the class means further from each other
     "name_power": 1.5,  # the names' weight is their accuracy on the source to this power
     "own": 3.4,  # an image's weight beside its neighbours'
-    "start": [6, 2.5],  # the weights of the source and the names before the first round
-    "offset_class": 5,  # images at which a class counts half in the offset
+    "start": [4, 4],  # the weights of the source and the names before the first round
+    "offset_class": 9,  # images at which a class counts half in the offset
     "offset_classes": 3.7,  # classes that earn half the offset
-    "anchor": 3.3,  # a source mean counts as this many target images
+    "anchor": 6.4,  # a source mean counts as this many target images
     "votes_floor": 0.1,
     "small_floor": 0.08,
     "size_floor": 1.75,
-    "early": [0.3, 0.3],  # at the start, the scale of the target's terms and of all terms
-    "strange_own": 0.5,
-    "new_floor": 0.5,
+    "early": [0.4, 0.4],  # at the start, the scale of the target's terms and of all terms
+    "new_floor": 1.5,
 }
 SIGNED = {
     "name_bias": 0.4,  # how much of each name's mean cosine over the source is taken away
-    "link": [-1.3, 4.0, 2.1, 0.6, -1.4],
+    "link": [-1.1, 3.8, 1.5, 0.0, -1.0],
     "offset": [1.2, 0.5, 0.4],
-    "step": -0.95,  # the logit of how far a round moves q
-    "weights": logs(10, 5.3, 1.1, 0.6, 4.8, 0.84, 1.2, 2.5, 1.0, 10),
-    "sharpness": gated(-0.7)[0],
-    "support": [0.0, 0.0],
-    "signs": [0.3] * 6,
-    "own_signs": [0.0] * 6,
-    "strange": gated(0.0, -0.5),
-    "company": [0.3, 0.5, 2.0, 0.7],
-    "new_link": [-1.3, 4.0, 2.1, 0.6, -1.4],
-    "new_weights": logs(12, 1, 0.7),
-    "new_signs": [0.3] * 6,
-    "new_usual": [0.1] * 6,
-    "new_strange": gated(0.0, -0.5),
-    "new_company": [-0.5, 0.5],
+    "step": -0.35,  # the logit of how far a round moves q
+    "weights": logs(22, 9.7, 1.1, 0.45, 8.5, 1.3, 1.7, 2.6, 2.5, 10),
+    "trust": gated(-0.8, -4.0),
+    "support": [[0.0] * 4] * 2,
+    "signs": for_strangers(0.3, 0.3, -0.2, 0.2, 0.7, -0.5, 0.1, 0.0, 0.0, 0.1, -0.2),
+    "strange": for_strangers(0.0)[0],
+    "company": for_strangers(0.7, 1.2, 2.1, 1.2),
+    "new_link": [-2.3, 3.8, 2.5, -1.5, -1.5],
+    "new_weights": logs(12, 1.1, 0.3),
+    "new_trust": gated(0.0, -4.0),
+    "new_signs": for_strangers(0.6, 0.5, 0.0, 0.7, 1.0, -0.5, 0.5, 0.5),
+    "new_usual": [0.1] * SIGNS,
+    "new_strange": for_strangers(0.0)[0],
+    "new_company": [1.0, -0.8],
 }
-GATED = ["weights", "sharpness", "strange", "new_weights", "new_strange"]
-DOUBT = ("sharpness", "support", "signs", "own_signs", "strange", "company", "new_")  # fitted second
+DOUBT = ("trust", "support", "signs", "strange", "company", "new_")  # fitted second, with the labels fixed
+# A weight depends on a fact only as far as the tasks keep asking for it: each step shrinks that by this × the rate.
+DECAY = {"weights": 0.15, "new_weights": 0.3, "trust": 0.1, "new_trust": 0.1, "strange": 0.05, "new_strange": 0.05}
+DECAY |= {"signs": 0.3, "company": 0.3, "new_signs": 0.3}
 
 # Tasks of each shape for each benchmark; Office-31 gets twice as many.
-DRAWS = dict.fromkeys(suite.CLOSED + suite.OPEN, 14) | {suite.standard: 24, suite.random: 30, suite.open_standard: 3}
-BACKBONES = [features.DEFAULT, features.RESNET] * 4 + ["clip", "dinov2", features.DEFAULT]
+DRAWS = dict.fromkeys(suite.CLOSED + suite.OPEN, 14) | {
+    suite.standard: 24,
+    suite.random: 30,
+    suite.open_standard: 3,
+    suite.open_random: 30,
+}
+BACKBONES = [features.DEFAULT] * 7 + [features.RESNET] * 4 + ["clip", "dinov2"]
+# How often a task is drawn when fitting the labels. A point is hard to win on the large, even targets, and their
+# losses are small. Where labels are random, there is only confidence to learn.
+EMPHASIS = {"standard": 4, "random": 3, "blurred": 0}
 MOST_IMAGES = 400
 
 
@@ -91,15 +105,24 @@ def prepare(task, backbone, named):
     return Case(task, gather(lens, source, labels, target), truth, lens(new), new_truth)
 
 
-def cases(rng):
-    tasks = []
+def thinned(source, most, rng):
+    members = defaultdict(list)
+    for row in rng.sample(source, len(source)):
+        members[row[1]].append(row)
+    return [row for rows in members.values() for row in rows[:most]]
+
+
+def cases():
+    rng, tasks = random.Random(0), []
     for benchmark in suite.PAIRS:
         for shape, count in DRAWS.items():
             pairs = [pair for pair in suite.pairs_of(shape, benchmark) if pair not in suite.HELD_OUT]
             tasks += suite.tasks(shape, benchmark, count * (1 + (benchmark == "office31")), 1, pairs)
     for task in track(tasks, "Preparing tasks", len(tasks)):
+        if task.shape == "standard":  # its draws would be all alike
+            task = replace(task, source=thinned(task.source, rng.choice([5, 15, 40, 999]), rng))
         target = rng.sample(task.target, min(len(task.target), MOST_IMAGES))
-        yield prepare(replace(task, target=target), rng.choice(BACKBONES), named=rng.random() < 0.8)
+        yield prepare(replace(task, target=target), rng.choice(BACKBONES), named=rng.random() < 0.85)
 
 
 def balanced(labels):
@@ -108,32 +131,37 @@ def balanced(labels):
 
 
 def label_loss(case, c):
-    """Between the log loss and the error rate, so that a few hopeless images do not set the constants."""
+    """A soft error rate, so that hopeless images do not set the constants, and its logarithm, so that hopeless tasks
+    do not either."""
     known = case.labels >= 0
-    log_p = -F.cross_entropy(fit(case.found, c).logits[known], case.labels[known], reduction="none")
-    return balanced(case.labels[known]) @ (2 - 2 * (log_p / 2).exp())
+    log_p = -F.cross_entropy(fit(case.found, c).voted_logits[known], case.labels[known], reduction="none")
+    error = balanced(case.labels[known]) @ (1 - (0.8 * log_p).exp())
+    return (error + 0.05).log() / 4
 
 
 def verdict_loss(verdict, labels, stranger_weight):
-    """The log loss of the label among the known images, and of being a stranger, which weighs each side as one."""
+    """The log losses of the label being right and of being a stranger. The known and the strangers each weigh 1."""
     known = labels >= 0
-    errors = F.cross_entropy(verdict.chances[known], labels[known], reduction="sum")
-    loss = (errors + 3 * F.softplus(verdict.strange[known]).sum()) / (known.sum() + 5)
-    return loss + 3 * stranger_weight * F.softplus(-verdict.strange[~known]).sum() / ((~known).sum() + 5)
+    log_p, guesses = verdict.known[known].max(1)
+    right = F.binary_cross_entropy(log_p.exp().clamp(max=1), (guesses == labels[known]).float(), reduction="sum")
+    loss = (right + F.softplus(verdict.strange[known]).sum()) / (known.sum() + 5)
+    return loss + stranger_weight * F.softplus(-verdict.strange[~known]).sum() / ((~known).sum() + 5)
 
 
 def doubt_loss(fitted_case, c):
     case, fitted = fitted_case
     # Grocery's strangers are often one carton's twin. Asking for those would only flag clean targets.
-    weight = 0.2 if case.task.benchmark == "grocery" else 1.5
-    verdict = judge_target(case.found, fitted, c)
+    weight = 0.15 if case.task.benchmark == "grocery" else 1.0
+    verdict, usual = judge_target(case.found, fitted, c)
     loss = verdict_loss(verdict, case.labels, weight)
     if len(case.new_labels):
-        memory = {name: value.detach() for name, value in remember(case.found, fitted, verdict).items()}
+        memory = {name: value.detach() for name, value in remember(case.found, fitted, verdict, usual).items()}
         points = fitted.space.place(case.new.projected)
         _, graph, votes = neighbours_of(points, memory, len(case.task.classes), c)
-        new = judge_new(Model.of(case.found, fitted, c), memory["usual"], case.new, points, graph, votes, c)
-        loss = loss + verdict_loss(new, case.new_labels, weight / 2)
+        new = judge_new(Model.of(case.found, fitted), memory["usual"], case.new, points, graph, votes, c)
+        known = case.new_labels >= 0  # their labels' weights are fitted here too
+        errors = F.cross_entropy(new.known[known], case.new_labels[known], reduction="sum") / (known.sum() + 5)
+        loss = loss + errors / 2 + verdict_loss(new, case.new_labels, 0.7 * weight)
     return loss
 
 
@@ -141,7 +169,8 @@ def values(free):
     return {name: value.exp() if name in POSITIVE else value for name, value in free.items()}
 
 
-def descend(free, names, loss, samples, steps, batch, rate, rng):
+def descend(free, names, loss, samples, steps, batch, rate):
+    rng = random.Random(0)
     moving = [free[name].requires_grad_() for name in names]
     optimiser = torch.optim.Adam(moving, rate, betas=(0.9, 0.98))
     for step in track(range(steps), "Step", steps):
@@ -151,21 +180,21 @@ def descend(free, names, loss, samples, steps, batch, rate, rng):
             loss(sample, values(free)).backward()
         if torch.nn.utils.clip_grad_norm_(moving, batch / 2).isfinite():
             optimiser.step()
-        with torch.no_grad():  # a weight depends on a fact only as far as the tasks keep asking for it
-            for name in set(names) & set(GATED):
-                free[name][..., 1:] *= 1 - 0.3 * now
+        with torch.no_grad():
+            for name in set(names) & set(DECAY):
+                free[name][..., 1:] *= 1 - DECAY[name] * now
     for value in moving:
         value.requires_grad_(False)
 
 
-def fit_labels(free, every, rng, steps=700):
-    closed = [case for case in every if (case.labels >= 0).all()]
-    descend(free, [name for name in free if not name.startswith(DOUBT)], label_loss, closed, steps, 4, 0.02, rng)
+def fit_labels(free, every, steps=700):
+    closed = [case for case in every for _ in range(EMPHASIS.get(case.task.shape, 1)) if (case.labels >= 0).all()]
+    descend(free, [name for name in free if not name.startswith(DOUBT)], label_loss, closed, steps, 4, 0.02)
 
 
-def fit_doubt(free, every, rng, steps=900):
+def fit_doubt(free, every, steps=1000):
     fits = [(case, fit(case.found, values(free))) for case in every]
-    descend(free, [name for name in free if name.startswith(DOUBT)], doubt_loss, fits, steps, 8, 0.03, rng)
+    descend(free, [name for name in free if name.startswith(DOUBT)], doubt_loss, fits, steps, 12, 0.03)
 
 
 def start():
@@ -183,9 +212,8 @@ def write(free):
 def main():
     torch.manual_seed(0)
     torch.set_num_threads(1)  # so that the constants do not depend on the number of cores
-    rng, free = random.Random(0), start()
-    every = list(cases(rng))
-    fit_labels(free, every, rng)
-    fit_doubt(free, every, rng)
+    free, every = start(), list(cases())
+    fit_labels(free, every)
+    fit_doubt(free, every)
     write(free)
     print(f"Fitted on {len(every)} tasks, and wrote {constants.FILE}")

@@ -30,7 +30,10 @@ def train(method, source, labels, target, widths, **overrides):
     settings = entry.cls.settings_type()(**recipe(entry, "head", "office31", "") | overrides)
     problem = Problem(sum(widths), int(labels.max()) + 1, len(source), len(target), True, False, tuple(widths))
     features.CPU.seed(0, INIT)
-    network, inputs = entry.cls.build_network(None, settings, problem), Features(torch.cat([source, target]), features.CPU)
+    network, inputs = (
+        entry.cls.build_network(None, settings, problem),
+        Features(torch.cat([source, target]), features.CPU),
+    )
     learner = entry.cls(network, settings, problem)
     network.standardise.fit([source])
     standardise_features(inputs, network.standardise)
@@ -66,7 +69,7 @@ def score(task, backbone):
         **{"backbone": backbone, "shape": task.shape, "benchmark": task.benchmark, "pair": task.pair},
         **{"held_out": task.held_out, "n": len(target), "sieve": found.class_mean(), "plain": found.accuracy()},
         **{"sure": sure.sum(), "sure_wrong": (sure & (found.predicted != found.labels)).sum()},
-        **{"flagged": 100 * found.unknown.mean(), **found.open_set_scores()},
+        **{"n_flagged": found.unknown.sum(), "flagged": 100 * found.unknown.mean(), **found.open_set_scores()},
     }
     if len(new):
         later = answers(head(new)[1], new_truth)
@@ -74,7 +77,7 @@ def score(task, backbone):
         row["new"], row["new_recall"] = later.accuracy(), later.open_set_scores()["unknown_recall"]
         row["new_flagged"] = 100 * later.unknown[known].mean() if known.any() else None
     if task.shape in WHOLE_SOURCE:
-        if (key := (backbone, tuple(task.source))) not in _source_only:
+        if (key := (backbone, task.pair.partition(":")[0], len(source))) not in _source_only:
             _source_only[key] = train("source-only", source, labels, target, widths)
         base = network_answers(_source_only[key], target, truth)
         row |= {"source-only": base.class_mean(), "base_plain": base.accuracy()}
@@ -113,12 +116,14 @@ def report(frame):
         groups = part.groupby(["backbone", "tasks"], sort=False)
         table = groups[["source-only", "sieve", "flagged"]].mean().assign(draws=groups.size())
         show(f"{title}: the mean of the classes' accuracies, and the percentage flagged", table.sort_index())
-    large = closed[closed.n >= 30]
-    show("Worst plain accuracy on 30 images or more, in percent of source-only's", (100 * large.plain / large.base_plain).groupby(large.backbone).min())
-    totals = frame.groupby(["backbone", "held_out"])[["n", "sure", "sure_wrong"]].sum()
-    totals = pd.concat([totals, totals.groupby("backbone").sum().assign(held_out="all").set_index("held_out", append=True)])
-    shares = {"over 0.9": totals.sure / totals.n, "of those, wrong": totals.sure_wrong / totals.sure}
-    show("Confidence, over every task", 100 * pd.DataFrame(shares))
+    large = closed[(closed.n >= 30) & closed.base_plain.notna()]
+    columns = ["backbone", "shape", "pair", "n", "base_plain", "plain"]
+    halved = large[large.plain < large.base_plain / 2][columns]
+    show(f"Under half of source-only's plain accuracy, of {len(large)} targets of 30 images or more", halved)
+    for title, part in {"every task": frame, "no strangers": closed, "held-out": closed[closed.held_out]}.items():
+        totals = part.groupby("backbone")[["n", "sure", "sure_wrong", "n_flagged"]].sum()
+        shares = {"over 0.9": totals.sure / totals.n, "of those, wrong": totals.sure_wrong / totals.sure}
+        show(f"Confidence, {title}", 100 * pd.DataFrame(shares | {"flagged": totals.n_flagged / totals.n}))
     show("Class names", closed.dropna(subset="shuffled")[["sieve", "no names", "shuffled", "meaningless"]].mean())
     opened = frame[frame.unknown_recall.notna()]
     for title, part in {"Strangers": opened, "Strangers, held-out pairs": opened[opened.held_out]}.items():

@@ -26,9 +26,15 @@ class Objective(nn.Module):
     def __init__(self, method: Method) -> None:
         super().__init__()
         self.method = method
+        # A few source images are soon fitted. Then nothing holds the other terms back, and they collapse the target.
+        enough, per_class = method.settings.full_trust, method.problem.n_source / method.problem.classes
+        self.trust = (per_class / enough) ** 2 if per_class < enough else 1
 
     def forward(self, batch: Batch) -> Terms:
-        return self.method.losses(batch)
+        terms = self.method.losses(batch)
+        if self.trust == 1:
+            return terms
+        return {name: term if name == "source" else self.trust * term for name, term in terms.items()}
 
 
 class Trainer:

@@ -35,6 +35,8 @@ def recipe(entry: Entry, tune: str, benchmark: str, backbone: str) -> dict[str, 
         like = mode["methods"].get(method, {}).get("like")
         for layer in (section, methods.get(like, {}), methods.get(method, {})):
             values |= {key: value for key, value in layer.items() if key in fields and key not in own}
+    if entry.source_digest:  # it scales every term not named "source", which a plug-in must ask for
+        values.pop("full_trust", None)
     return entry.cls.settings_type()(**values).model_dump()
 
 

@@ -22,6 +22,8 @@ from pda_cli.methods.settings import AdversarialSettings, Positive, Weight
 from pda_cli.models.discriminators import ClassDiscriminators
 from pda_cli.models.network import Output
 
+MOST_WEIGHT = 32  # of a class. The release cannot pass it on Office-31
+
 
 def selective_loss(
     discriminators: ClassDiscriminators,
@@ -43,6 +45,7 @@ class SanSettings(AdversarialSettings):
 
 class San(RevGrad):
     settings: SanSettings
+    revision = 2
     target_mass: Tensor  # each class's probability, summed over every target image seen so far
 
     def setup(self) -> None:
@@ -72,7 +75,9 @@ class San(RevGrad):
         p = (self.settings.sharpness * logits if as_released else logits).softmax(1)
         on_target = from_all_ranks(p[n_source:])
         self.target_mass += on_target.sum(0)
-        return p, self.target_mass / self.target_mass.mean() if as_released else on_target.mean(0)
+        # With a mean of 1, a target of one class would give that class the weight K.
+        unit = torch.maximum(self.target_mass.mean(), self.target_mass.max() / MOST_WEIGHT)
+        return p, self.target_mass / unit if as_released else on_target.mean(0)
 
     def class_weights(self) -> Tensor | None:
         return self.target_mass

@@ -33,6 +33,7 @@ class Settings(BaseModel):
     momentum: Share = Field(0.9, description="SGD momentum")
     nesterov: bool = Field(True, description="Nesterov's form of momentum")
     weight_decay: Weight = Field(5e-4, description="L2 penalty")
+    full_trust: Weight = Field(0.0, description="with fewer source images a class than this, the adapting terms fade")
     bottleneck: int = Field(256, ge=0, le=16384, description="the embedding's width; 0 uses the backbone's features")
     radius: Weight = Field(0.0, description="scale each embedding to this length; 0 leaves it")
     dropout: Share = Field(0.0, description="dropout on the backbone's features")

@@ -1,8 +1,9 @@
 """How far to trust a label, and whether the image is of any source class at all.
 
-Both functions give log-chances that sum to less than 1 in each row. The rest is the chance of being a stranger.
+A verdict's chances sum to less than 1 in each row. The rest is the chance of being a stranger.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -10,11 +11,23 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pda_cli.methods.sieve.constants import Constants
-from pda_cli.methods.sieve.evidence import Evidence, Seen
-from pda_cli.methods.sieve.fit import Fit, Graph
+from pda_cli.methods.sieve.evidence import Evidence, Seen, own_and_lead
+from pda_cli.methods.sieve.fit import NAME_SCALE, Fit, Graph
 
+SIGNS = 8
 STRANGER_ROUNDS = 4
-SIGNS = 6
+# Not those about the source's size or agreement: they tell the suite's data sets apart, and mislead on other images.
+STRANGER_FACTS = [0, 1, 2, 3, 5, 7, 9]
+
+
+class Verdict(NamedTuple):
+    known: Tensor  # the log-probabilities of the classes, if the image is of one
+    strange: Tensor  # the logit of being a stranger
+
+    @property
+    def chances(self) -> Tensor:
+        """As logarithms."""
+        return self.known + F.logsigmoid(-self.strange)[:, None]
 
 
 class Model(NamedTuple):
@@ -22,85 +35,85 @@ class Model(NamedTuple):
 
     classifier: Tensor
     offset: Tensor
-    name_offset: Tensor  # taken from the cosines to the names after `name_weight` has scaled them
+    name_offset: Tensor
     name_weight: Tensor
+    name_leads: Tensor
     spreads: Tensor
+    crowding: Tensor  # each class's cosine to the one most like it
     kept: Tensor  # the target's mean
     facts: Tensor
 
     @classmethod
-    def of(cls, found: Evidence, fit: Fit, c: Constants) -> "Model":
-        name_offset = fit.name_offset + 50 * fit.name_weight * c["name_bias"] * found.name_bias
-        kept = found.target.kept.mean()
-        return cls(fit.classifier, fit.offset, name_offset, fit.name_weight, found.spreads, kept, fit.facts)
+    def of(cls, found: Evidence, fit: Fit) -> "Model":
+        crowding = (fit.classifier @ fit.classifier.T).fill_diagonal_(-1).amax(1)
+        from_fit = fit.classifier, fit.offset, fit.name_offset, fit.name_weight
+        return cls(*from_fit, found.name_leads, found.spreads, crowding, found.target.kept.mean(), fit.facts)
 
-    def scores(self, seen: Seen, points: Tensor) -> tuple[Tensor, Tensor]:
-        """For each class, from the source and from the names. Axes fitted on few images hold little of a new one."""
+    def cosines(self, seen: Seen, points: Tensor) -> Tensor:
+        """Axes that were fitted on few images hold little of a new one, whose cosines would be inflated."""
         held = (seen.kept / self.kept.clamp_min(1e-6)).clamp(max=1)[:, None]
-        cosines = held * F.normalize(points - self.offset) @ self.classifier.T
-        return cosines, 50 * self.name_weight * seen.names - self.name_offset
+        return held * F.normalize(points - self.offset) @ self.classifier.T
 
-    def signs(self, seen: Seen, cosines: Tensor, names: Tensor, labels: Tensor) -> Tensor:
-        """Signs that each image is of the class that it was given. None depends on the features' scale."""
-
-        def own(scores: Tensor) -> Tensor:
-            return scores.gather(1, labels[:, None])[:, 0]
-
-        def margin(scores: Tensor) -> Tensor:
-            return own(scores) - scores.scatter(1, labels[:, None], -torch.inf).amax(1)
-
-        distance = own(seen.distances).clamp_min(1e-6)
+    def signs(self, seen: Seen, cosines: Tensor, labels: Tensor) -> Tensor:
+        """Signs that each image is of the class that it was given, each scaled to vary by about 1."""
+        (cosine, lead), (name, name_lead) = own_and_lead(cosines, labels), own_and_lead(seen.names, labels)
+        distances = seen.distances.clamp_min(1e-6)
+        distance = distances.gather(1, labels[:, None])[:, 0]
         signs = [
-            5 * own(cosines),
-            5 * margin(cosines),
-            margin(names) / 2,
-            30 * self.name_weight * (own(seen.names) - 0.27),
-            5 * (seen.distances.mean(1).clamp_min(1e-6) / distance).log().clamp(-1, 1),
-            3 * (self.spreads[labels].clamp_min(1e-6) / distance).log().clamp(-2, 0),  # against the source's own images
+            5 * cosine,
+            5 * lead,
+            3 * self.crowding[labels],  # a class with a near twin never leads by much
+            30 * self.name_weight * (name - 0.27),
+            30 * self.name_weight * name_lead,
+            30 * self.name_weight * self.name_leads[labels],  # the lead that the class's source images have
+            5 * (distances.mean(1) / distance).log().clamp(-1, 1),
+            3 * (self.spreads[labels].clamp_min(1e-6) / distance).log().clamp(-2, 0),  # 0 if as near as a source image
         ]
         return torch.stack(signs, 1)
-
-
-class Verdict(NamedTuple):
-    chances: Tensor  # logarithms
-    strange: Tensor  # the logit of being a stranger
-    usual: Tensor  # the mean signs of the images that are not strangers
 
 
 def _class_mean(values: Tensor, weights: Tensor, labels: Tensor) -> Tensor:
     """For each image, the weighted mean of the values in its class."""
     zeros = torch.zeros(int(labels.max()) + 1)
-    return (zeros.index_add(0, labels, weights * values) / zeros.index_add(0, labels, weights))[labels]
+    return zeros.index_add(0, labels, weights * values)[labels] / zeros.index_add(0, labels, weights)[labels]
 
 
-def judge_target(found: Evidence, fit: Fit, c: Constants) -> Verdict:
-    model, labels = Model.of(found, fit, c), fit.logits.argmax(1)
+def _calibrated(logits: Tensor, sharpness: Tensor, slip: Tensor) -> Tensor:
+    """Log-probabilities in the same order. `slip` is the logit of the share that goes to all classes alike."""
+    sharpened = (sharpness.exp()[..., None] * logits).log_softmax(1) + F.logsigmoid(-slip)[..., None]
+    return torch.logaddexp(sharpened, F.logsigmoid(slip)[..., None] - math.log(logits.shape[1]))
+
+
+def judge_target(found: Evidence, fit: Fit, c: Constants) -> tuple[Verdict, Tensor]:
+    """The verdict on the fit's own images, and the usual signs of those that are not strangers."""
+    model, labels = Model.of(found, fit), fit.logits.argmax(1)
     n, everyone = len(labels), torch.ones(len(labels))
+    signs = model.signs(found.target, model.cosines(found.target, fit.points), labels)
+    size = labels.bincount()[labels].float()
+    sizes = [size.clamp(max=60).log() / 2, (size / size.mean()).log().clamp(-3, 1) / 2]
+    smooth = torch.column_stack([fit.graph.smooth(signs, torch.tensor(0.5), steps=4), 3 * fit.reaches, *sizes])
 
-    # The fit's votes make it too sure, so its temperature falls with the source's support for the label.
+    # The target's votes can make a whole group of wrong labels sure, so trust follows the source's support.
     support = fit.source_logits.softmax(1).gather(1, labels[:, None])[:, 0]
-    supports = torch.stack([support, _class_mean(support, everyone, labels)], 1)
-    sharpness = (c["sharpness"] @ fit.facts + supports @ c["support"]).exp()
+    supports = torch.stack([support - 0.8, _class_mean(support, everyone, labels) - 0.8, sizes[1], smooth[:, 1] - 1])
+    known = _calibrated(fit.logits, *((c["trust"] @ fit.facts)[:, None] + c["support"] @ supports))
 
     # An image is strange if its signs are poor: in themselves, beside the usual image's, and beside its class's.
     # Strangers come in company, so with none in sight the bar is high, and a clean target is left alone.
-    signs = model.signs(found.target, *model.scores(found.target, fit.points), labels)
-    belongs = fit.graph.smooth(signs, c["strange_own"], steps=4) @ c["signs"] + signs @ c["own_signs"]
-    slope, bias = c["strange"] @ fit.facts
-    belongs = slope.exp() * belongs
-    strange = bias - belongs
+    facts = fit.facts[STRANGER_FACTS]
+    belongs = smooth @ (c["signs"] @ facts)
+    strange = alone = c["strange"] @ facts - belongs
     for _ in range(STRANGER_ROUNDS):
         chance = strange.sigmoid()
-        known = 1.01 - chance
+        rest = 1.01 - chance
         company = [
-            (known @ belongs - known.sum() * belongs) / (known.sum() + 5),
-            _class_mean(belongs, known, labels) - belongs,
+            (rest @ belongs - rest.sum() * belongs) / (rest.sum() + 5),
+            _class_mean(belongs, rest, labels) - belongs,
             _class_mean(chance, everyone, labels),
             ((chance.sum() + 0.5) / (n + 3) + 0.02).log().expand(n),
         ]
-        strange = bias - belongs + torch.stack(company, 1) @ c["company"]
-    chances = (sharpness[:, None] * fit.logits).log_softmax(1) + F.logsigmoid(-strange)[:, None]
-    return Verdict(chances, strange, known @ signs / known.sum())
+        strange = alone + c["company"] @ facts @ torch.stack(company)
+    return Verdict(known, strange), rest @ signs / rest.sum()
 
 
 def judge_new(
@@ -110,11 +123,10 @@ def judge_new(
 
     The target's classes get no prior here, so an image of any other source class is treated as the source treats it.
     """
-    cosines, names = model.scores(seen, points)
+    cosines, names = model.cosines(seen, points), NAME_SCALE * model.name_weight * seen.names - model.name_offset
     w_source, w_names, w_votes = (c["new_weights"] @ model.facts).exp()
     logits = w_source * cosines + w_names * names + w_votes * (c["new_floor"] + votes).log()
-    signs = model.signs(seen, cosines, names, logits.argmax(1)).detach()
-    slope, bias = c["new_strange"] @ model.facts
+    signs, facts = model.signs(seen, cosines, logits.argmax(1)), model.facts[STRANGER_FACTS]
     company = torch.stack([votes.sum(1), graph.weights.sum(1) - votes.sum(1)], 1).clamp(0, 2)
-    strange = bias - slope.exp() * (signs @ c["new_signs"] - usual @ c["new_usual"]) + company @ c["new_company"]
-    return Verdict(logits.log_softmax(1) + F.logsigmoid(-strange)[:, None], strange, usual)
+    belongs = signs @ (c["new_signs"] @ facts) - usual @ c["new_usual"] + company @ c["new_company"]
+    return Verdict(_calibrated(logits, *c["new_trust"] @ model.facts), c["new_strange"] @ facts - belongs)

@@ -33,6 +33,7 @@ class Evidence(NamedTuple):
     separable: Tensor  # the accuracy above chance of the source's means on the source, each image left out
     name_accuracy: Tensor  # the names' accuracy above chance on the source
     name_bias: Tensor  # each name's mean cosine over the source
+    name_leads: Tensor  # over each class's source images, the mean lead of its name on the next best
 
 
 class Lens(nn.Module):
@@ -60,7 +61,8 @@ class Lens(nn.Module):
         self.class_means /= labels.bincount()[:, None]
         samples = [self.rooted(side[:: -(-len(side) // SAMPLE)]) for side in (source, target)]
         rows = torch.cat([*samples, self.class_means])
-        self.mean.copy_(rows.mean(0))
+        # The source's alone: a target of one class would be centred on itself, and lose what says which class it is.
+        self.mean.copy_(self.class_means.mean(0))
         for view, axes in zip((rows - self.mean).split(self.widths, 1), self.axes.split(self.widths), strict=True):
             _, lengths, found = torch.svd_lowrank(view, q=min(axes.shape[1], *view.shape), niter=1)
             axes[:, : len(lengths)] = found * (lengths > 1e-4 * lengths[0])  # axes that the data cannot fill are zero
@@ -100,6 +102,12 @@ def neighbour_differences(projected: Tensor) -> Tensor:
     return projected[first] - projected[near[first, rank]]
 
 
+def own_and_lead(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's score for its label, and that less the best of its others."""
+    own = scores.gather(1, labels[:, None])[:, 0]
+    return own, own - scores.scatter(1, labels[:, None], -torch.inf).amax(1)
+
+
 def above_chance(accuracy: Tensor, classes: int, lucky: float) -> Tensor:
     """0 up to `lucky` classes' worth of right answers, and 1 for all of them."""
     return ((accuracy * classes - lucky) / (classes - lucky)).clamp(0, 1)
@@ -126,6 +134,7 @@ def gather(lens: Lens, source: Tensor, labels: Tensor, target: Tensor) -> Eviden
     step = -(-len(source) // (16 * CHUNK))  # a large source is tested on a sample
     names, tested = lens.read(source[::step]), labels[::step]
     weights = 1 / tested.bincount()[tested]
+    name_leads = torch.zeros(classes).index_add_(0, tested, weights * own_and_lead(names, tested)[1])
     weights /= weights.sum()
     seen = lens(target)
     return Evidence(
@@ -139,4 +148,5 @@ def gather(lens: Lens, source: Tensor, labels: Tensor, target: Tensor) -> Eviden
         # Names such as sku_0412 get a class or so right by luck.
         name_accuracy=above_chance(weights @ (names.argmax(1) == tested).float(), classes, lucky=1.5),
         name_bias=weights @ names,
+        name_leads=name_leads,
     )

@@ -19,6 +19,7 @@ from pda_cli.methods.sieve.evidence import Evidence
 ROUNDS, ROUNDS_AN_OFFSET = 12, 4
 NEIGHBOURS, CLOSE_NEIGHBOURS = 16, 8
 FACTS = 10
+NAME_SCALE = 50  # an image-text model's cosines differ by hundredths
 LARGE_CLASS = 50  # images; past this, a class's size is no more reason to join it
 
 
@@ -80,7 +81,17 @@ class Fit(NamedTuple):
     graph: Graph
     facts: Tensor
     source_logits: Tensor  # with no vote from the target
+    voted_logits: Tensor
     logits: Tensor
+
+
+def rise(value: Tensor, start: float, stop: float) -> Tensor:
+    return ((value - start) / (stop - start)).clamp(0, 1)
+
+
+def turned_apart(mu: Tensor, c: Constants) -> Tensor:
+    """Ridge regression on the class means: what two classes share counts for neither."""
+    return F.normalize(torch.linalg.solve(mu @ mu.T + c["ridge"] * torch.eye(len(mu)), mu))
 
 
 def reach(cosines: Tensor) -> Tensor:
@@ -111,9 +122,10 @@ def fit(found: Evidence, c: Constants) -> Fit:
     space = Space.of(found, c)
     x, mu = space.place(found.target.projected), space.place(found.means)
     n, classes = len(x), len(mu)
-    classifier = F.normalize(torch.linalg.solve(mu @ mu.T + c["ridge"] * torch.eye(classes), mu))
+    classifier = turned_apart(mu, c)
     name_weight = found.name_accuracy.clamp_min(1e-9) ** c["name_power"]
-    names = 50 * name_weight * (found.target.names - c["name_bias"] * found.name_bias)
+    name_bias = NAME_SCALE * name_weight * c["name_bias"] * found.name_bias
+    names = NAME_SCALE * name_weight * found.target.names - name_bias
 
     centre = 0.8 * x.detach().sum(0) / (n + 16)
     centred = F.normalize(x.detach() - centre)
@@ -165,6 +177,14 @@ def fit(found: Evidence, c: Constants) -> Fit:
         early = 1 - (done + 1) / ROUNDS
         logits = (source + target * c["early"][0] ** early) * c["early"][1] ** early
         q = torch.lerp(q, logits.softmax(1), c["step"].sigmoid())
-    return Fit(
-        space, classifier, offset, name_offset, name_weight, centre, x, reach(cosines), graph, facts, source, logits
-    )
+
+    # 5. A target of one or two classes shows no offset and has no rivals, so its votes only repeat the source's
+    #    bias, and bury rare classes. There they may only tip a close call, and not that if the match is poor.
+    plain = Space.of(found, {**c, "pairs": torch.zeros(())})
+    unmoved = plain.place(found.target.projected) @ turned_apart(plain.place(found.means), c).T
+    alone = (w_source + w_smooth) * unmoved + (w_names + w_smooth_names) * names
+    pull = logits - alone
+    tipped = alone + (pull - pull.amax(1, keepdim=True)).clamp(min=-3.5 * rise(unmoved.amax(1).mean(), 0.15, 0.35))
+    held = 1 / logits.softmax(1).mean(0).square().sum()
+    about = space, classifier, offset, name_bias + name_offset, name_weight, centre, x, reach(cosines), graph, facts
+    return Fit(*about, source, logits, torch.lerp(tipped, logits, rise(held, 2, 3.5)))

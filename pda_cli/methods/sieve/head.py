@@ -30,13 +30,13 @@ class Tensors(nn.Module):
         return {name: buffer.cpu() for name, buffer in self.named_buffers()}
 
 
-def remember(found: Evidence, fitted: Fit, verdict: Verdict) -> dict[str, Tensor]:
+def remember(found: Evidence, fitted: Fit, verdict: Verdict, usual: Tensor) -> dict[str, Tensor]:
     """The target's images, with their answers."""
     chances, likely = verdict.chances.exp().topk(min(KEPT_CLASSES, len(found.counts)))
     others = max(1, len(found.counts) - KEPT_CLASSES)
     return {
         "centre": fitted.centre,
-        "usual": verdict.usual,
+        "usual": usual,
         "points": F.normalize(fitted.points - fitted.centre),
         "kept": found.target.kept,
         "reaches": fitted.reaches,
@@ -75,7 +75,9 @@ class SieveHead(Head):
             offset=[width],
             name_offset=[classes],
             name_weight=[],
+            name_leads=[classes],
             spreads=[classes],
+            crowding=[classes],
             kept=[],
             facts=[FACTS],
         )
@@ -101,10 +103,10 @@ class SieveHead(Head):
         self.lens.cpu().fit(source, labels, target, names)
         found = gather(self.lens, source, labels, target)
         fitted = fit(found, c)
-        verdict = judge_target(found, fitted, c)
+        verdict, usual = judge_target(found, fitted, c)
         self.space.load_state_dict(fitted.space._asdict())
-        self.model.load_state_dict(Model.of(found, fitted, c)._asdict())
-        self.memory.load_state_dict(remember(found, fitted, verdict))
+        self.model.load_state_dict(Model.of(found, fitted)._asdict())
+        self.memory.load_state_dict(remember(found, fitted, verdict, usual))
         return verdict.chances
 
     def _see(self, features: Tensor) -> tuple[Seen, Tensor, Model]:
