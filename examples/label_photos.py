@@ -12,11 +12,13 @@ from PIL import Image
 from pda_cli import api
 
 catalogue, photos = Path(sys.argv[1]), Path(sys.argv[2])
-backbone = sys.argv[3] if len(sys.argv) > 3 else "resnet50"
+backbone = sys.argv[3] if len(sys.argv) > 3 else None
 
 run = api.train("sieve", catalogue, photos, unlabelled=True, backbone=backbone, tune="head")
 labels = api.predict(run, photos)
 print(labels.predicted.value_counts(normalize=True).to_string())
+
+print(f"{labels.unknown.sum()} seem to be of no source class")
 
 doubtful = labels.nsmallest(1, "confidence").iloc[0]
 model = api.load_model(run)

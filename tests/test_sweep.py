@@ -15,6 +15,7 @@ import torch
 from helpers import COMMAND, ROOT, rows, same_weights
 
 from pda_cli import api
+from pda_cli.methods.losses import entropy
 from pda_cli.engine.plan import Planner
 from pda_cli.sweep import local
 from pda_cli.sweep.grid import load_grid
@@ -211,13 +212,13 @@ def test_the_python_interface_agrees_with_itself(toy, method, tune):
         device="cpu",
     )
     assert api.evaluate(run.id)["accuracy"] == run.accuracy == api.results().accuracy[0]
+    own = rows((run.path / "predictions.csv").read_text())
     labels, model = api.predict(run, toy.target / "red"), api.load_model(run.path)
+    assert labels.confidence.tolist() == pytest.approx([float(row["confidence"]) for row in own[12:]], abs=1e-4)
     with torch.no_grad():
-        confidence, predicted = (
-            model(torch.stack([model.preprocess(Image.open(path)) for path in labels.path])).softmax(1).max(1)
-        )
-    assert [model.classes[index] for index in predicted] == labels.predicted.tolist()
-    assert confidence.tolist() == pytest.approx(labels.confidence.tolist(), abs=1e-3)
+        logits = model(torch.stack([model.preprocess(Image.open(row["path"])) for row in own]))
+    assert [model.classes[index] for index in logits.argmax(1)] == [row["predicted"] for row in own]
+    assert entropy(logits).mean() == pytest.approx(run.result.evaluations[-1]["entropy"], abs=1e-3)
 
 
 @pytest.mark.parametrize(
