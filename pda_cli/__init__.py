@@ -1,3 +1,3 @@
 """Partial domain adaptation. The Python interface is in `pda_cli.api`."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

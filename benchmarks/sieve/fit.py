@@ -28,7 +28,7 @@ def logs(*values):
 
 
 def for_strangers(*values):
-    return gated(*values, facts=len(STRANGER_FACTS))
+    return gated(*values, facts=STRANGER_FACTS)
 
 
 # Where the descent starts. These are fitted through their logarithms:
@@ -72,7 +72,7 @@ SIGNED = {
 }
 DOUBT = ("trust", "support", "signs", "strange", "company", "new_")  # fitted second, with the labels fixed
 # A weight depends on a fact only as far as the tasks keep asking for it: each step shrinks that by this × the rate.
-DECAY = {"weights": 0.15, "new_weights": 0.3, "trust": 0.1, "new_trust": 0.1, "strange": 0.05, "new_strange": 0.05}
+DECAY = {"weights": 0.25, "new_weights": 0.3, "trust": 0.1, "new_trust": 0.1, "strange": 0.05, "new_strange": 0.05}
 DECAY |= {"signs": 0.3, "company": 0.3, "new_signs": 0.3}
 
 # Tasks of each shape for each benchmark; Office-31 gets twice as many.
@@ -105,11 +105,14 @@ def prepare(task, backbone, named):
     return Case(task, gather(lens, source, labels, target), truth, lens(new), new_truth)
 
 
-def thinned(source, most, rng):
+def thinned(side, rng, most=999, least_share=1):
+    """Each class keeps a random share of its images, and at most so many."""
     members = defaultdict(list)
-    for row in rng.sample(source, len(source)):
+    for row in rng.sample(side, len(side)):
         members[row[1]].append(row)
-    return [row for rows in members.values() for row in rows[:most]]
+    return [
+        row for rows in members.values() for row in rows[: math.ceil(rng.uniform(least_share, 1) * len(rows))][:most]
+    ]
 
 
 def cases():
@@ -120,7 +123,11 @@ def cases():
             tasks += suite.tasks(shape, benchmark, count * (1 + (benchmark == "office31")), 1, pairs)
     for task in track(tasks, "Preparing tasks", len(tasks)):
         if task.shape == "standard":  # its draws would be all alike
-            task = replace(task, source=thinned(task.source, rng.choice([5, 15, 40, 999]), rng))
+            task = replace(task, source=thinned(task.source, rng, most=rng.choice([5, 15, 40, 999])))
+        if (
+            task.benchmark == "grocery" or rng.random() < 0.5
+        ):  # sampled classes are all of one size, and real ones are not
+            task = replace(task, target=thinned(task.target, rng, least_share=0.25))
         target = rng.sample(task.target, min(len(task.target), MOST_IMAGES))
         yield prepare(replace(task, target=target), rng.choice(BACKBONES), named=rng.random() < 0.85)
 
@@ -152,6 +159,7 @@ def doubt_loss(fitted_case, c):
     case, fitted = fitted_case
     # Grocery's strangers are often one carton's twin. Asking for those would only flag clean targets.
     weight = 0.15 if case.task.benchmark == "grocery" else 1.0
+    weight *= 1 if case.found.name_accuracy else 0.6  # with no names the signs are weaker, and false flags likelier
     verdict, usual = judge_target(case.found, fitted, c)
     loss = verdict_loss(verdict, case.labels, weight)
     if len(case.new_labels):
@@ -161,7 +169,7 @@ def doubt_loss(fitted_case, c):
         new = judge_new(Model.of(case.found, fitted), memory["usual"], case.new, points, graph, votes, c)
         known = case.new_labels >= 0  # their labels' weights are fitted here too
         errors = F.cross_entropy(new.known[known], case.new_labels[known], reduction="sum") / (known.sum() + 5)
-        loss = loss + errors / 2 + verdict_loss(new, case.new_labels, 0.7 * weight)
+        loss = loss + errors / 2 + verdict_loss(new, case.new_labels, weight)
     return loss
 
 
@@ -192,7 +200,7 @@ def fit_labels(free, every, steps=700):
     descend(free, [name for name in free if not name.startswith(DOUBT)], label_loss, closed, steps, 4, 0.02)
 
 
-def fit_doubt(free, every, steps=1000):
+def fit_doubt(free, every, steps=850):
     fits = [(case, fit(case.found, values(free))) for case in every]
     descend(free, [name for name in free if name.startswith(DOUBT)], doubt_loss, fits, steps, 12, 0.03)
 

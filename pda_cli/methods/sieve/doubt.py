@@ -17,7 +17,8 @@ from pda_cli.methods.sieve.fit import NAME_SCALE, Fit, Graph
 SIGNS = 8
 STRANGER_ROUNDS = 4
 # Not those about the source's size or agreement: they tell the suite's data sets apart, and mislead on other images.
-STRANGER_FACTS = [0, 1, 2, 3, 5, 7, 9]
+SHARED_FACTS = [0, 1, 2, 3, 5, 7, 9]
+STRANGER_FACTS = len(SHARED_FACTS) + 2
 
 
 class Verdict(NamedTuple):
@@ -78,6 +79,11 @@ def _class_mean(values: Tensor, weights: Tensor, labels: Tensor) -> Tensor:
     return zeros.index_add(0, labels, weights * values)[labels] / zeros.index_add(0, labels, weights)[labels]
 
 
+def _stranger_facts(facts: Tensor, usual: Tensor) -> Tensor:
+    """They add how well the target usually matches the source. Only beside a good match is a poor one telling."""
+    return torch.cat([facts[SHARED_FACTS], usual[[0, 6]].clamp(max=4) - 2])
+
+
 def _calibrated(logits: Tensor, sharpness: Tensor, slip: Tensor) -> Tensor:
     """Log-probabilities in the same order. `slip` is the logit of the share that goes to all classes alike."""
     sharpened = (sharpness.exp()[..., None] * logits).log_softmax(1) + F.logsigmoid(-slip)[..., None]
@@ -100,7 +106,7 @@ def judge_target(found: Evidence, fit: Fit, c: Constants) -> tuple[Verdict, Tens
 
     # An image is strange if its signs are poor: in themselves, beside the usual image's, and beside its class's.
     # Strangers come in company, so with none in sight the bar is high, and a clean target is left alone.
-    facts = fit.facts[STRANGER_FACTS]
+    facts = _stranger_facts(fit.facts, signs.quantile(0.75, dim=0))
     belongs = smooth @ (c["signs"] @ facts)
     strange = alone = c["strange"] @ facts - belongs
     for _ in range(STRANGER_ROUNDS):
@@ -126,7 +132,7 @@ def judge_new(
     cosines, names = model.cosines(seen, points), NAME_SCALE * model.name_weight * seen.names - model.name_offset
     w_source, w_names, w_votes = (c["new_weights"] @ model.facts).exp()
     logits = w_source * cosines + w_names * names + w_votes * (c["new_floor"] + votes).log()
-    signs, facts = model.signs(seen, cosines, logits.argmax(1)), model.facts[STRANGER_FACTS]
+    signs, facts = model.signs(seen, cosines, logits.argmax(1)), _stranger_facts(model.facts, usual)
     company = torch.stack([votes.sum(1), graph.weights.sum(1) - votes.sum(1)], 1).clamp(0, 2)
     belongs = signs @ (c["new_signs"] @ facts) - usual @ c["new_usual"] + company @ c["new_company"]
     return Verdict(_calibrated(logits, *c["new_trust"] @ model.facts), c["new_strange"] @ facts - belongs)

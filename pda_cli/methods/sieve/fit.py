@@ -180,11 +180,15 @@ def fit(found: Evidence, c: Constants) -> Fit:
 
     # 5. A target of one or two classes shows no offset and has no rivals, so its votes only repeat the source's
     #    bias, and bury rare classes. There they may only tip a close call, and not that if the match is poor.
+    #    The same goes for classes that cut across the graph: they are one class, scattered.
     plain = Space.of(found, {**c, "pairs": torch.zeros(())})
     unmoved = plain.place(found.target.projected) @ turned_apart(plain.place(found.means), c).T
     alone = (w_source + w_smooth) * unmoved + (w_names + w_smooth_names) * names
     pull = logits - alone
     tipped = alone + (pull - pull.amax(1, keepdim=True)).clamp(min=-3.5 * rise(unmoved.amax(1).mean(), 0.15, 0.35))
+    labels = logits.argmax(1)
     held = 1 / logits.softmax(1).mean(0).square().sum()
+    purity = (graph.weights * (labels[index] == labels[:, None])).sum() / graph.weights.sum().clamp_min(1e-9)
+    say = rise(held, 2, 3.5) * rise(purity, 0.7, 0.8)
     about = space, classifier, offset, name_bias + name_offset, name_weight, centre, x, reach(cosines), graph, facts
-    return Fit(*about, source, logits, torch.lerp(tipped, logits, rise(held, 2, 3.5)))
+    return Fit(*about, source, logits, torch.lerp(tipped, logits, say))
