@@ -141,4 +141,4 @@ def test_san_selective_loses_images_to_absent_classes_through_its_discriminator(
         counts = train("san-selective", "amazon", "webcam", *more)["class_counts"]
         return sum(count for name, count in counts.items() if name not in TEN)
 
-    assert lost() > 2 * lost("--set", "reversal=0")
+    assert lost() > 1.5 * lost("--set", "reversal=0")

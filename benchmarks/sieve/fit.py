@@ -86,6 +86,7 @@ BACKBONES = [features.DEFAULT] * 7 + [features.RESNET] * 4 + ["clip", "dinov2"]
 # How often a task is drawn when fitting the labels. A point is hard to win on the large, even targets, and their
 # losses are small. Where labels are random, there is only confidence to learn.
 EMPHASIS = {"standard": 4, "random": 3, "blurred": 0}
+CLEAN_WEIGHT = 4  # a flag on a target with no strangers costs this many missed strangers
 MOST_IMAGES = 400
 
 
@@ -146,22 +147,21 @@ def label_loss(case, c):
     return (error + 0.05).log() / 4
 
 
-def verdict_loss(verdict, labels, stranger_weight):
-    """The log losses of the label being right and of being a stranger. The known and the strangers each weigh 1."""
+def verdict_loss(verdict, labels, stranger_weight, known_weight=1):
+    """The log losses of the label being right and of being a stranger."""
     known = labels >= 0
     log_p, guesses = verdict.known[known].max(1)
     right = F.binary_cross_entropy(log_p.exp().clamp(max=1), (guesses == labels[known]).float(), reduction="sum")
-    loss = (right + F.softplus(verdict.strange[known]).sum()) / (known.sum() + 5)
+    loss = (right + known_weight * F.softplus(verdict.strange[known]).sum()) / (known.sum() + 5)
     return loss + stranger_weight * F.softplus(-verdict.strange[~known]).sum() / ((~known).sum() + 5)
 
 
 def doubt_loss(fitted_case, c):
     case, fitted = fitted_case
     # Grocery's strangers are often one carton's twin. Asking for those would only flag clean targets.
-    weight = 0.15 if case.task.benchmark == "grocery" else 1.0
-    weight *= 1 if case.found.name_accuracy else 0.6  # with no names the signs are weaker, and false flags likelier
+    weight = 0 if case.task.benchmark == "grocery" else 1
     verdict, usual = judge_target(case.found, fitted, c)
-    loss = verdict_loss(verdict, case.labels, weight)
+    loss = verdict_loss(verdict, case.labels, weight, CLEAN_WEIGHT if (case.labels >= 0).all() else 1)
     if len(case.new_labels):
         memory = {name: value.detach() for name, value in remember(case.found, fitted, verdict, usual).items()}
         points = fitted.space.place(case.new.projected)
