@@ -99,8 +99,9 @@ def test_strangers_are_flagged_and_a_clean_target_is_not():
     head, clean = world.fit(known)
     mixed = world.fit(torch.cat([known, strangers]))[1]
     assert (clean.sum(1) < 0.5).float().mean() <= 0.03 and (mixed[:120].sum(1) < 0.5).float().mean() <= 0.03
-    for chances in (mixed[120:], head(strangers)[1].exp()):
-        assert (chances.sum(1) < 0.5).float().mean() > 0.8 and (chances.amax(1) < 0.9).all()
+    later = head(strangers)[1].exp()
+    assert (mixed[120:].sum(1) < 0.5).float().mean() > 0.8 and torch.cat([mixed[120:], later]).max() < 0.9
+    assert later.sum(1).max() < head(world.target([5] * 6)[0])[1].exp().sum(1).min()
 
 
 def test_classes_that_overlap_get_low_confidence_and_no_flags():

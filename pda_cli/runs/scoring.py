@@ -12,7 +12,7 @@ from pda_cli.files import csv_text
 STRANGER = -1  # the label of an image of no source class
 UNKNOWN_FROM = 0.5  # the chance of being a stranger at which an image is flagged
 # A class is believed present if it has an image this sure, or this fraction of what a typical image's class gets.
-SURE, PRESENT_SHARE = 0.9, 0.2
+SURE, PRESENT_SHARE = 0.5, 0.2
 # A target has collapsed if one class takes this share of it, though the source alone gives that class under half.
 COLLAPSED_SHARE = 0.9
 
