@@ -15,7 +15,7 @@ from benchmarks import commands, ours, peers
 from benchmarks.common import Setup, matmul_rate
 from pda_cli.console import silence
 from pda_cli.data.pixels import cores
-from pda_cli.methods.registry import METHODS
+from pda_cli.methods.lookup.registry import METHODS
 
 PEER_METHODS = ("revgrad", "dan", "rtn", "adda")
 DISCRIMINATORS = ((31, 256, [1024, 1024], 128), (256, 2048, [256], 72), (1000, 2048, [128], 72))

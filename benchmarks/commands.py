@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from pda_cli.data.catalogue import BENCHMARKS
-from pda_cli.methods.registry import METHODS
+from pda_cli.methods.lookup.registry import METHODS
 from pda_cli.runs import folder as files
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 from pda_cli.data.splits import Task
-from pda_cli.engine.plan import Planner
-from pda_cli.engine.resolve import Request
+from pda_cli.engine.planning.plan import Planner
+from pda_cli.engine.planning.resolve import Request
 
 TASK = Task("amazon", "webcam")
 

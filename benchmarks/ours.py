@@ -15,11 +15,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.common import seconds_each
 from pda_cli.engine.device import prepare, threads
-from pda_cli.engine.features import load_features
-from pda_cli.engine.inputs import Features
-from pda_cli.engine.loop import Trainer
-from pda_cli.engine.optimiser import Optimiser
-from pda_cli.engine.training import build_method, build_trainer, execute, plan_inputs
+from pda_cli.engine.feeding.features import load_features
+from pda_cli.engine.feeding.inputs import Features
+from pda_cli.engine.training.loop import Trainer
+from pda_cli.engine.training.optimiser import Optimiser
+from pda_cli.engine.training.runner import build_method, build_trainer, execute, plan_inputs
 from pda_cli.methods.losses import domain_labels
 from pda_cli.models import backbones
 
@@ -100,7 +100,7 @@ def discriminator_seconds(setup, width, hidden, all_weights):
 
 def feature_seconds(setup, count):
     """Into an empty cache. As for the peer, building the model is not timed."""
-    from pda_cli.engine.features import for_inference
+    from pda_cli.engine.feeding.features import for_inference
 
     plan = setup.plan("source-only", "head")
     prepare(plan.device)

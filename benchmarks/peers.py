@@ -13,7 +13,7 @@ from torchvision import transforms
 
 from benchmarks.common import seconds_each, wait
 from pda_cli.data.pixels import cores
-from pda_cli.engine.features import load_features
+from pda_cli.engine.feeding.features import load_features
 from pda_cli.methods.losses import entropy, reverse_gradient
 from pda_cli.models import backbones
 

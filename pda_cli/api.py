@@ -15,7 +15,7 @@ from pda_cli.runs.folder import Run, find_run, read_runs
 from pda_cli.runs.selection import rule_named
 
 if TYPE_CHECKING:
-    from pda_cli.engine.inference import Classifier
+    from pda_cli.engine.labelling.inference import Classifier
 
 __all__ = ["PdaError", "Run", "evaluate", "load_model", "predict", "results", "train"]
 Place = str | PathLike[str]
@@ -43,9 +43,9 @@ def train(
     runs: Place = "runs",
 ) -> Run:
     """As `pda train`. A `Path` is always a folder or a file, and never a domain's name."""
-    from pda_cli.engine.plan import Planner
-    from pda_cli.engine.resolve import Request
-    from pda_cli.engine.training import execute
+    from pda_cli.engine.planning.plan import Planner
+    from pda_cli.engine.planning.resolve import Request
+    from pda_cli.engine.training.runner import execute
 
     task = Task(
         _domain(source), _domain(target), _classes(target_classes), split_seed, unlabelled, _path(root), open_set
@@ -66,7 +66,7 @@ def evaluate(
     runs: Place = "runs",
 ) -> dict[str, Any]:
     """What `pda evaluate --json` prints."""
-    from pda_cli.engine.inference import label_images, other_target, own_target
+    from pda_cli.engine.labelling.inference import label_images, other_target, own_target
 
     found = _run(run, runs)
     images = (
@@ -81,7 +81,7 @@ def predict(
     run: Run | Place, path: Place, *, device: str | None = None, method: str | None = None, runs: Place = "runs"
 ) -> pd.DataFrame:
     """`path`, `predicted`, `confidence` and `unknown` for each image."""
-    from pda_cli.engine.inference import label_images, unlabelled_images
+    from pda_cli.engine.labelling.inference import label_images, unlabelled_images
 
     return pd.DataFrame(label_images(_run(run, runs), unlabelled_images(_domain(path)), device, method).columns())
 
@@ -90,7 +90,7 @@ def load_model(
     run: Run | Place, *, method: str | None = None, weights: Place | None = None, runs: Place = "runs"
 ) -> "Classifier":
     """An `nn.Module` in evaluation mode on the CPU, with `preprocess` and `classes`."""
-    from pda_cli.engine.inference import load_classifier
+    from pda_cli.engine.labelling.inference import load_classifier
 
     return load_classifier(_run(run, runs), method, _path(weights))
 

@@ -6,7 +6,7 @@ import sys
 from safetensors.torch import save_file
 
 from pda_cli.cli.app import run
-from pda_cli.engine import training
+from pda_cli.engine.training import runner as training
 
 drive = training._drive
 for name in ("san", "adda", "arpm", "shot"):

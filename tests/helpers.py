@@ -11,7 +11,7 @@ from PIL import Image, ImageColor
 from safetensors.torch import load_file
 
 from pda_cli.methods.base import Batch, Problem
-from pda_cli.methods.registry import METHODS, find_method
+from pda_cli.methods.lookup.registry import METHODS, find_method
 
 COMMAND = [sys.executable, "-m", "pda_cli"]
 ROOT = Path(__file__).parents[1]

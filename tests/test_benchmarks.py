@@ -13,8 +13,8 @@ from safetensors.torch import load_file, save_file
 from pda_cli.cli.app import run
 from pda_cli.data.catalogue import BENCHMARKS
 from pda_cli.data.splits import Task, choose_classes
-from pda_cli.methods.recipes import RECIPES, recipe
-from pda_cli.methods.registry import METHODS, find_method
+from pda_cli.methods.lookup.recipes import RECIPES, recipe
+from pda_cli.methods.lookup.registry import METHODS, find_method
 
 pytestmark = pytest.mark.xdist_group("stand-ins")
 TEN = [

@@ -13,13 +13,13 @@ from helpers import ROOT, TRAINED, record, small_batch, small_method
 from safetensors.torch import load_file
 
 from pda_cli.data.splits import Task
-from pda_cli.engine import loop
-from pda_cli.engine.augment import Augment
 from pda_cli.engine.device import choose_precision
-from pda_cli.engine.inputs import Pixels
-from pda_cli.engine.plan import Planner
-from pda_cli.engine.resolve import Request
-from pda_cli.engine.training import build_method
+from pda_cli.engine.feeding.augment import Augment
+from pda_cli.engine.feeding.inputs import Pixels
+from pda_cli.engine.planning.plan import Planner
+from pda_cli.engine.planning.resolve import Request
+from pda_cli.engine.training import loop
+from pda_cli.engine.training.runner import build_method
 
 
 @pytest.mark.parametrize("precision", ["float32", "float16"])
@@ -128,7 +128,7 @@ def test_gpu_options_learn(pda, toy, setting):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["san", "revgrad", "dan", "rtn"])
 def test_a_gpu_step_never_waits_for_the_device(toy, name):
-    from pda_cli.engine.training import build_trainer, plan_inputs
+    from pda_cli.engine.training.runner import build_trainer, plan_inputs
 
     plan = Planner("cuda").plan(Request(name, Task(str(toy.source), str(toy.target)), "small-cnn", tune="full"))
     steps = build_trainer(plan, plan_inputs(plan)).steps()

@@ -7,8 +7,8 @@ import pytest
 import torch
 from helpers import small_batch, small_method
 
-from pda_cli.methods import transport
 from pda_cli.methods.san import selective_loss
+from pda_cli.methods.solvers import transport
 
 RAMP = 2 / (1 + math.exp(-10 * 0.4 / 0.5)) - 1  # at the batch's progress, with a ramp over half the run
 

@@ -13,16 +13,17 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 from sklearn.decomposition import PCA
 
-from pda_cli.engine import criteria
-from pda_cli.engine.augment import Augment
 from pda_cli.engine.device import Device
-from pda_cli.engine.optimiser import Optimiser, lr_factor
-from pda_cli.engine.sampling import Sampler
-from pda_cli.methods import losses, neighbours
+from pda_cli.engine.feeding.augment import Augment
+from pda_cli.engine.feeding.sampling import Sampler
+from pda_cli.engine.training import criteria
+from pda_cli.engine.training.optimiser import Optimiser, lr_factor
+from pda_cli.methods import losses
 from pda_cli.methods.ar import critic_scores, solve_weights
 from pda_cli.methods.arpm import pca_classifier
 from pda_cli.methods.shot import centroid_labels
-from pda_cli.methods.transport import partial_plan, unbalanced_plan
+from pda_cli.methods.solvers import neighbours
+from pda_cli.methods.solvers.transport import partial_plan, unbalanced_plan
 from pda_cli.models.discriminators import ClassDiscriminators
 from pda_cli.models.layers import Dropout
 from pda_cli.runs.record import View

@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 from pda_cli import api
 from pda_cli.data.images import Images
 from pda_cli.data.sorting import folder_names
-from pda_cli.engine.review import review_page
+from pda_cli.engine.labelling.review import review_page
 from pda_cli.runs.record import Record
 from pda_cli.runs.scoring import Predictions
 

@@ -13,7 +13,7 @@ import pytest
 from helpers import rows, same_weights, snapshot
 
 from pda_cli.cli.app import run
-from pda_cli.engine import journal, loop
+from pda_cli.engine.training import journal, loop
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.sieve import fit as fitting
-from pda_cli.methods import neighbours
 from pda_cli.methods.base import Problem
 from pda_cli.methods.sieve.constants import fitted_constants
 from pda_cli.methods.sieve.evidence import Lens, gather, separability
 from pda_cli.methods.sieve.fit import Graph
 from pda_cli.methods.sieve.head import SieveHead
+from pda_cli.methods.solvers import neighbours
 
 WIDTH = 96
 

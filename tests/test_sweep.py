@@ -15,7 +15,7 @@ import torch
 from helpers import COMMAND, ROOT, rows, same_weights
 
 from pda_cli import api
-from pda_cli.engine.plan import Planner
+from pda_cli.engine.planning.plan import Planner
 from pda_cli.methods.losses import entropy
 from pda_cli.sweep import local
 from pda_cli.sweep.grid import load_grid

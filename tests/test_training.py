@@ -26,10 +26,10 @@ from safetensors.torch import load_file, save_file
 
 from benchmarks.sieve import score
 from pda_cli import api, console
-from pda_cli.engine import features, inputs
-from pda_cli.engine.loop import Objective
-from pda_cli.methods.recipes import recipe
-from pda_cli.methods.registry import find_method
+from pda_cli.engine.feeding import features, inputs
+from pda_cli.engine.training.loop import Objective
+from pda_cli.methods.lookup.recipes import recipe
+from pda_cli.methods.lookup.registry import find_method
 from pda_cli.runs.folder import Run
 
 

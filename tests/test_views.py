@@ -14,10 +14,10 @@ from safetensors.torch import save_file
 from pda_cli import api
 from pda_cli.data.splits import Task
 from pda_cli.data.words import class_words
-from pda_cli.engine.features import PROMPTS, load_features
-from pda_cli.engine.plan import Planner
-from pda_cli.engine.resolve import Request, choose_tune, choose_views
-from pda_cli.methods.registry import find_method
+from pda_cli.engine.feeding.features import PROMPTS, load_features
+from pda_cli.engine.planning.plan import Planner
+from pda_cli.engine.planning.resolve import Request, choose_tune, choose_views
+from pda_cli.methods.lookup.registry import find_method
 from pda_cli.models.names import CLIP, DINOV2
 
 SMALL = ["--set", "image_size=16", "--device", "cpu", "--json"]

@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.sieve import suite
 from pda_cli.engine.device import Device, prepare
-from pda_cli.engine.features import load_features, load_names
+from pda_cli.engine.feeding.features import load_features, load_names
 from pda_cli.models.backbones import identify
 from pda_cli.models.names import view_names
 from pda_cli.runs.record import Backbone

@@ -9,12 +9,12 @@ import torch
 
 from benchmarks.sieve import features, suite
 from pda_cli.data.pixels import cores
-from pda_cli.engine.inputs import Features, standardise_features
-from pda_cli.engine.loop import INIT, PASS, Trainer
-from pda_cli.engine.passes import run_network
+from pda_cli.engine.feeding.inputs import Features, standardise_features
+from pda_cli.engine.feeding.passes import run_network
+from pda_cli.engine.training.loop import INIT, PASS, Trainer
 from pda_cli.methods.base import Problem
-from pda_cli.methods.recipes import recipe
-from pda_cli.methods.registry import find_method
+from pda_cli.methods.lookup.recipes import recipe
+from pda_cli.methods.lookup.registry import find_method
 from pda_cli.methods.sieve.head import SieveHead
 from pda_cli.runs.scoring import Predictions
 

@@ -22,9 +22,9 @@ def demo(
     from pda_cli.cli.report import print_tables
     from pda_cli.data.digits import write_digits
     from pda_cli.data.splits import Task
-    from pda_cli.engine.plan import Planner
-    from pda_cli.engine.resolve import Request
-    from pda_cli.engine.training import execute
+    from pda_cli.engine.planning.plan import Planner
+    from pda_cli.engine.planning.resolve import Request
+    from pda_cli.engine.training.runner import execute
     from pda_cli.report.tables import build_tables
 
     runs = runs or cache_home() / "demo" / "runs"

@@ -30,7 +30,7 @@ def evaluate(
         raise UsageError("--target-classes and --unlabelled describe the images given with --on.")
     found = find_run(run, runs)
 
-    from pda_cli.engine.inference import label_images, other_target, own_target
+    from pda_cli.engine.labelling.inference import label_images, other_target, own_target
 
     images = other_target(found, on, target_classes, unlabelled, root, open_set) if on else own_target(found)
     summary: dict[str, Any] = (

@@ -5,7 +5,7 @@ import typer
 from pda_cli.cli.output import print_table
 from pda_cli.data.catalogue import BENCHMARKS, DATASETS, Dataset
 from pda_cli.files import cache_home, data_home
-from pda_cli.methods.registry import METHODS
+from pda_cli.methods.lookup.registry import METHODS
 
 
 def listing(method: Annotated[str | None, typer.Argument(help="Show this method's settings instead.")] = None) -> None:
@@ -47,8 +47,8 @@ def _on_disk(dataset: Dataset) -> str:
 
 
 def _settings(method: str) -> None:
-    from pda_cli.methods.recipes import recipe
-    from pda_cli.methods.registry import find_method
+    from pda_cli.methods.lookup.recipes import recipe
+    from pda_cli.methods.lookup.registry import find_method
 
     entry = find_method(method)
     head, full = (recipe(entry, tune, "office31", "resnet50") for tune in ("head", "full"))

@@ -37,7 +37,7 @@ def predict(
         refuse_run_folder(sort_into)
         sorting.check_destination(sort_into, path)
 
-    from pda_cli.engine.inference import label_images, unlabelled_images
+    from pda_cli.engine.labelling.inference import label_images, unlabelled_images
 
     predictions = label_images(found, unlabelled_images(path, root), device, method, weights)
     if out:

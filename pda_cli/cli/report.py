@@ -102,7 +102,7 @@ def report(
 
 def _filtered(runs: "list[Run]", filters: dict[str, str | None]) -> "list[Run]":
     from pda_cli.data.names import match_names
-    from pda_cli.methods.registry import ALIASES
+    from pda_cli.methods.lookup.registry import ALIASES
     from pda_cli.models.names import view_names
 
     for key, text in filters.items():

@@ -73,7 +73,7 @@ def sweep(
     grid.task_list()  # a mistake is answered before torch loads
 
     from pda_cli.cli.report import print_tables
-    from pda_cli.engine.plan import Planner
+    from pda_cli.engine.planning.plan import Planner
     from pda_cli.report.tables import build_tables
     from pda_cli.runs.folder import read_runs
     from pda_cli.sweep import local

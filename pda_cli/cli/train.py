@@ -5,7 +5,7 @@ import typer
 from pda_cli.cli import options as o
 from pda_cli.cli.output import print_accuracy, print_beliefs, print_json, say_warnings
 from pda_cli.errors import UsageError
-from pda_cli.methods.registry import DEFAULT_METHOD, method_name
+from pda_cli.methods.lookup.registry import DEFAULT_METHOD, method_name
 
 
 def train(
@@ -36,9 +36,9 @@ def train(
         raise UsageError(f"{repeated[0]} is given several values. Give one, or use `pda sweep` to try each.")
 
     from pda_cli.data.splits import Task
-    from pda_cli.engine.plan import Planner
-    from pda_cli.engine.resolve import Request
-    from pda_cli.engine.training import execute
+    from pda_cli.engine.planning.plan import Planner
+    from pda_cli.engine.planning.resolve import Request
+    from pda_cli.engine.training.runner import execute
     from pda_cli.runs.folder import PREDICTIONS, REVIEW
 
     task = Task(source, target, target_classes, split_seed, unlabelled, root, open_set)

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from pda_cli.methods.ar import Reweighting, ReweightingSettings
 from pda_cli.methods.base import Batch, Domains, Stage, Terms, from_all_ranks
-from pda_cli.methods.neighbours import nearest_others
 from pda_cli.methods.settings import Weight
+from pda_cli.methods.solvers.neighbours import nearest_others
 
 FIRST_HOP, SECOND_HOP = 4, 3
 

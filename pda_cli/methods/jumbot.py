@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pda_cli.methods.base import Batch, Method, Terms
 from pda_cli.methods.settings import Positive, Settings, Weight
-from pda_cli.methods.transport import transport_plan
+from pda_cli.methods.solvers.transport import transport_plan
 
 
 class TransportSettings(Settings):

@@ -4,7 +4,7 @@ from pydantic import Field
 from torch import Tensor
 
 from pda_cli.methods.jumbot import TransportMethod, TransportSettings
-from pda_cli.methods.transport import transport_plan
+from pda_cli.methods.solvers.transport import transport_plan
 
 
 class MpotSettings(TransportSettings):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 
 from pda_cli.data.catalogue import BENCHMARKS
-from pda_cli.methods.registry import METHODS
+from pda_cli.methods.lookup.registry import METHODS
 from pda_cli.report.frame import TABLE, labelled, long_frame, with_chosen_settings
 from pda_cli.report.published import published_rows
 from pda_cli.runs.folder import Run

@@ -14,7 +14,7 @@ from pda_cli.data.catalogue import BENCHMARKS, DOMAINS
 from pda_cli.data.names import match_names, setting_key
 from pda_cli.data.splits import Task
 from pda_cli.errors import UsageError, unknown
-from pda_cli.methods.registry import is_plugin, method_name
+from pda_cli.methods.lookup.registry import is_plugin, method_name
 
 PRESETS = Path(__file__).with_name("presets")
 PAPER_METHODS = ["source-only", "dan", "revgrad", "rtn", "adda", "san-selective", "san-entropy", "san"]

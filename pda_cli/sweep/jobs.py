@@ -7,13 +7,13 @@ from pathlib import Path
 from pda_cli.console import track
 from pda_cli.data.digests import check_readable
 from pda_cli.engine.device import prepare
-from pda_cli.engine.features import load_names
-from pda_cli.engine.plan import Planner
-from pda_cli.engine.resolve import Request
-from pda_cli.engine.training import execute, is_finished, plan_inputs
+from pda_cli.engine.feeding.features import load_names
+from pda_cli.engine.planning.plan import Planner
+from pda_cli.engine.planning.resolve import Request
+from pda_cli.engine.training.runner import execute, is_finished, plan_inputs
 from pda_cli.errors import PdaError, unknown
 from pda_cli.files import fingerprint
-from pda_cli.methods.registry import find_method
+from pda_cli.methods.lookup.registry import find_method
 from pda_cli.sweep.grid import Grid
 
 

@@ -14,7 +14,7 @@ import torch
 
 from pda_cli.console import silence
 from pda_cli.data.pixels import cores
-from pda_cli.engine.plan import Planner
+from pda_cli.engine.planning.plan import Planner
 from pda_cli.sweep.jobs import Job, Outcome, do_job
 
 WORKER_BYTES = 2 * 2**30

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from pda_cli.console import say
-from pda_cli.engine.plan import Planner
+from pda_cli.engine.planning.plan import Planner
 from pda_cli.errors import PdaError, UsageError
 from pda_cli.runs.folder import RESULT
 from pda_cli.sweep.jobs import Job, Outcome, do_job

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pda_cli.methods.neighbours import nearest_rows
+from pda_cli.methods.solvers.neighbours import nearest_rows
 from pda_cli.models.layers import unit_views
 
 SAMPLE = 512  # images of each domain that give the principal axes

@@ -12,9 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pda_cli.methods.neighbours import nearest_rows
 from pda_cli.methods.sieve.constants import Constants
 from pda_cli.methods.sieve.evidence import Evidence
+from pda_cli.methods.solvers.neighbours import nearest_rows
 
 ROUNDS, ROUNDS_AN_OFFSET = 12, 4
 NEIGHBOURS, CLOSE_NEIGHBOURS = 16, 8

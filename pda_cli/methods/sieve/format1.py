@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pda_cli.methods.neighbours import nearest_rows
+from pda_cli.methods.solvers.neighbours import nearest_rows
 from pda_cli.models.layers import Standardise
 from pda_cli.models.network import Head, Network
 from pda_cli.runs.record import Record

@@ -5,11 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pda_cli.methods.base import Problem
-from pda_cli.methods.neighbours import nearest_rows
 from pda_cli.methods.sieve.constants import Constants, fitted_constants
 from pda_cli.methods.sieve.doubt import SIGNS, Model, Verdict, judge_new, judge_target
 from pda_cli.methods.sieve.evidence import Evidence, Lens, Seen, gather
 from pda_cli.methods.sieve.fit import FACTS, NEIGHBOURS, Fit, Graph, Space, fit
+from pda_cli.methods.solvers.neighbours import nearest_rows
 from pda_cli.models.network import Head
 
 AXES, MOST_AXES = 256, 512  # more classes get more

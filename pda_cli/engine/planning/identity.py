@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from pda_cli.data import pixels
-from pda_cli.engine import features, loop
+from pda_cli.engine.feeding import features
+from pda_cli.engine.training import loop
 from pda_cli.files import fingerprint
 from pda_cli.methods.base import Method
-from pda_cli.methods.registry import Entry
+from pda_cli.methods.lookup.registry import Entry
 from pda_cli.methods.sieve.constants import CONSTANTS
 from pda_cli.runs.record import Record
 

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from pda_cli.data.catalogue import CUSTOM
-from pda_cli.engine import criteria, judge
 from pda_cli.engine.checkpoints import load_tensors, save_tensors
-from pda_cli.engine.features import load_features
-from pda_cli.engine.loop import JUDGE, Trainer
-from pda_cli.engine.passes import run_network
-from pda_cli.engine.plan import Plan
-from pda_cli.engine.review import review_page
+from pda_cli.engine.feeding.features import load_features
+from pda_cli.engine.feeding.passes import run_network
+from pda_cli.engine.labelling import judge
+from pda_cli.engine.labelling.review import review_page
+from pda_cli.engine.planning.plan import Plan
+from pda_cli.engine.training import criteria
+from pda_cli.engine.training.loop import JUDGE, Trainer
 from pda_cli.files import write_json, write_text
 from pda_cli.methods.losses import entropy
 from pda_cli.methods.sieve.head import SieveHead

@@ -19,11 +19,11 @@ from pda_cli import __version__
 from pda_cli.console import progress, say
 from pda_cli.data.pixels import cores
 from pda_cli.engine.device import prepare, threads
-from pda_cli.engine.features import load_names
-from pda_cli.engine.inputs import Inputs, load_inputs, standardise_features
-from pda_cli.engine.journal import Journal
-from pda_cli.engine.loop import INIT, Trainer
-from pda_cli.engine.plan import Plan
+from pda_cli.engine.feeding.features import load_names
+from pda_cli.engine.feeding.inputs import Inputs, load_inputs, standardise_features
+from pda_cli.engine.planning.plan import Plan
+from pda_cli.engine.training.journal import Journal
+from pda_cli.engine.training.loop import INIT, Trainer
 from pda_cli.errors import PdaError
 from pda_cli.files import write_json
 from pda_cli.methods.base import Method

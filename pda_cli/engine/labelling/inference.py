@@ -14,15 +14,15 @@ from pda_cli.data.folders import Item
 from pda_cli.data.images import Images
 from pda_cli.data.pixels import to_square
 from pda_cli.data.splits import Task, choose_classes
-from pda_cli.engine import judge
-from pda_cli.engine.augment import Augment
 from pda_cli.engine.checkpoints import load_tensors
 from pda_cli.engine.device import describe_device, find_device, prepare, threads
-from pda_cli.engine.inputs import load_inputs, standardise_features
-from pda_cli.engine.passes import run_network
+from pda_cli.engine.feeding.augment import Augment
+from pda_cli.engine.feeding.inputs import load_inputs, standardise_features
+from pda_cli.engine.feeding.passes import run_network
+from pda_cli.engine.labelling import judge
 from pda_cli.errors import PdaError, UsageError
 from pda_cli.methods.base import Problem
-from pda_cli.methods.registry import METHODS, find_method
+from pda_cli.methods.lookup.registry import METHODS, find_method
 from pda_cli.methods.sieve import format1
 from pda_cli.methods.sieve.head import SieveHead
 from pda_cli.models import backbones

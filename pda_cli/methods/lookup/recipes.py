@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from pda_cli.errors import UsageError, unknown
-from pda_cli.methods.registry import Entry
+from pda_cli.methods.lookup.registry import Entry
 from pda_cli.methods.settings import Settings
 
 RECIPES = tomllib.loads(Path(__file__).with_name("recipes.toml").read_text(encoding="utf-8"))

@@ -12,12 +12,12 @@ from pda_cli.data.domains import read_domain
 from pda_cli.data.images import Images, hold_out
 from pda_cli.data.splits import Split, Task, make_split
 from pda_cli.engine.device import Device, describe_device, find_device
-from pda_cli.engine.identity import code_version, identity
-from pda_cli.engine.resolve import Request, choose_tune, choose_views, resolve_settings
+from pda_cli.engine.planning.identity import code_version, identity
+from pda_cli.engine.planning.resolve import Request, choose_tune, choose_views, resolve_settings
 from pda_cli.files import fingerprint
 from pda_cli.methods.base import Problem
-from pda_cli.methods.recipes import apply_overrides, recipe
-from pda_cli.methods.registry import Entry, find_method
+from pda_cli.methods.lookup.recipes import apply_overrides, recipe
+from pda_cli.methods.lookup.registry import Entry, find_method
 from pda_cli.methods.settings import Settings
 from pda_cli.models.backbones import identify
 from pda_cli.runs.record import Backbone, Record

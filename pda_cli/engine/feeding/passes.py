@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pda_cli.console import progress
-from pda_cli.engine.inputs import Inputs, Rows
+from pda_cli.engine.feeding.inputs import Inputs, Rows
 from pda_cli.methods.base import Field
 from pda_cli.models.network import Network
 

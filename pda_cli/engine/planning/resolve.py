@@ -10,8 +10,8 @@ import torch
 from pda_cli.data.catalogue import BENCHMARKS, CUSTOM
 from pda_cli.data.splits import Split, Task
 from pda_cli.errors import UsageError, unknown
-from pda_cli.methods.recipes import apply_overrides, scaled_steps
-from pda_cli.methods.registry import Entry
+from pda_cli.methods.lookup.recipes import apply_overrides, scaled_steps
+from pda_cli.methods.lookup.registry import Entry
 from pda_cli.methods.settings import Settings
 from pda_cli.models.names import CLIP, OWN_DATA, RESNET50, view_names
 from pda_cli.runs.record import Backbone

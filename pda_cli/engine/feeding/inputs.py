@@ -16,9 +16,9 @@ from torch import Tensor
 from pda_cli.console import say
 from pda_cli.data.digests import check_readable
 from pda_cli.data.pixels import ahead, cores, decode, decode_all
-from pda_cli.engine.augment import Augment
 from pda_cli.engine.device import Device
-from pda_cli.engine.features import load_features
+from pda_cli.engine.feeding.augment import Augment
+from pda_cli.engine.feeding.features import load_features
 from pda_cli.models.layers import Standardise
 from pda_cli.runs.record import Backbone, View
 

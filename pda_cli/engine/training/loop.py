@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from pda_cli.engine.device import Device
-from pda_cli.engine.inputs import Inputs
-from pda_cli.engine.optimiser import Optimiser
-from pda_cli.engine.passes import Passes
-from pda_cli.engine.sampling import Sampler
+from pda_cli.engine.feeding.inputs import Inputs
+from pda_cli.engine.feeding.passes import Passes
+from pda_cli.engine.feeding.sampling import Sampler
+from pda_cli.engine.training.optimiser import Optimiser
 from pda_cli.errors import PdaError
 from pda_cli.methods.base import Batch, Method, Stage, Terms
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from pda_cli.data.images import Images
 from pda_cli.engine.device import Device
-from pda_cli.engine.features import load_features
-from pda_cli.engine.inputs import Inputs, Rows
-from pda_cli.engine.passes import run_network
+from pda_cli.engine.feeding.features import load_features
+from pda_cli.engine.feeding.inputs import Inputs, Rows
+from pda_cli.engine.feeding.passes import run_network
 from pda_cli.errors import PdaError
 from pda_cli.methods.base import Problem
 from pda_cli.methods.sieve.head import SieveHead

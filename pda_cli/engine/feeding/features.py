@@ -13,8 +13,8 @@ from pda_cli.console import say
 from pda_cli.data import pixels
 from pda_cli.data.store import Store
 from pda_cli.data.words import class_words
-from pda_cli.engine.augment import Augment
 from pda_cli.engine.device import Device
+from pda_cli.engine.feeding.augment import Augment
 from pda_cli.errors import PdaError
 from pda_cli.files import fingerprint, locked
 from pda_cli.models import backbones

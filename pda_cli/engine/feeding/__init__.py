@@ -1,0 +1,1 @@
+"""What the network is fed: cached features, or augmented pixels."""

@@ -1,0 +1,1 @@
+"""Carrying out a plan: the one loop, and what it writes."""

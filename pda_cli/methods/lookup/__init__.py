@@ -1,0 +1,1 @@
+"""Finding a method and its recipe. Nothing here is a method."""

@@ -1,0 +1,1 @@
+"""Numerical routines that methods call. Nothing here is a method."""
