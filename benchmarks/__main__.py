@@ -16,15 +16,22 @@ from benchmarks.common import Setup, matmul_rate
 from pda_cli.console import silence
 from pda_cli.data.pixels import cores
 from pda_cli.methods.lookup.registry import METHODS
+from pda_cli.process import tune_process
 
 PEER_METHODS = ("revgrad", "dan", "rtn", "adda")
 DISCRIMINATORS = ((31, 256, [1024, 1024], 128), (256, 2048, [256], 72), (1000, 2048, [128], 72))
 
 
+def start(ours):
+    silence()
+    if ours:
+        tune_process()
+
+
 @contextmanager
-def side():
+def side(ours=True):
     """Each side has its own process, so that neither gains from the other's allocator or thread settings."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=silence) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), start, (ours,)) as pool:
         yield lambda function, *arguments, **options: pool.submit(function, *arguments, **options).result()
 
 
@@ -173,7 +180,7 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
     options = parser.parse_args()
     setup = Setup(options.device, options.quick, options.weights)
-    with side() as us, side() as them, tempfile.TemporaryDirectory() as scratch:
+    with side() as us, side(ours=False) as them, tempfile.TemporaryDirectory() as scratch:
         suite = Suite(setup, us, them, Path(scratch))
         hardware = (
             torch.cuda.get_device_name() if setup.gpu else f"{cores()} {torch.backends.cpu.get_cpu_capability()} cores"

@@ -9,7 +9,7 @@ import torch
 
 from pda_cli.data.splits import Task
 from pda_cli.engine.planning.plan import Planner
-from pda_cli.engine.planning.resolve import Request
+from pda_cli.engine.planning.request import Request
 
 TASK = Task("amazon", "webcam")
 
@@ -26,6 +26,9 @@ class Setup:
 
     def plan(self, method, tune, classes=31, backbone=None, weights=None, **settings):
         """A → W's plan. More classes widen the network and leave the images as they are."""
+        if method == "revgrad" and tune == "full":  # the network and the crops that the peer is given
+            settings = {"bottleneck_norm": False, "discriminator_norm": False} | settings
+        settings = {"train_crop": "fixed"} | settings
         request = Request(method, TASK, backbone, weights or self.weights, tune, overrides=settings)
         plan = Planner(self.device).plan(request)
         return replace(plan, problem=replace(plan.problem, classes=classes))

@@ -5,6 +5,7 @@ import os
 import resource
 import tempfile
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -17,9 +18,10 @@ from benchmarks.common import seconds_each
 from pda_cli.engine.device import prepare, threads
 from pda_cli.engine.feeding.features import load_features
 from pda_cli.engine.feeding.inputs import Features
+from pda_cli.engine.training.build import build_method, build_trainer, plan_inputs
 from pda_cli.engine.training.loop import Trainer
 from pda_cli.engine.training.optimiser import Optimiser
-from pda_cli.engine.training.runner import build_method, build_trainer, execute, plan_inputs
+from pda_cli.engine.training.runner import Runner
 from pda_cli.methods.losses import domain_labels
 from pda_cli.models import backbones
 
@@ -38,19 +40,17 @@ def step_seconds(setup, count, method, tune, **settings):
     plan = setup.plan(method, tune, steps=ENDLESS, **settings)
     with threads(plan.settings.threads):
         steps = _trainer(plan).steps()
-        seconds = seconds_each(lambda: next(steps), count, warm_up=max(2, count // 4))
-        if plan.settings.compile:
-            return seconds, None
-        with FlopCounterMode(display=False) as counter:
-            next(steps)
-    return seconds, counter.get_total_flops()
+        with nullcontext() if plan.settings.compile else FlopCounterMode(display=False) as counter:
+            next(steps)  # the first, because a replayed step shows no operations
+        seconds = seconds_each(lambda: next(steps), count, warm_up=max(3, count // 4))
+    return seconds, counter and counter.get_total_flops()
 
 
 def run_seconds(setup, method, tune, **settings):
     """A whole run: loading, training, every evaluation and the run folder."""
     with tempfile.TemporaryDirectory() as runs:
         began = time.perf_counter()
-        execute(setup.plan(method, tune, **settings), Path(runs))
+        Runner(Path(runs)).execute(setup.plan(method, tune, **settings))
         return time.perf_counter() - began
 
 
@@ -80,14 +80,16 @@ def discriminator_seconds(setup, width, hidden, all_weights):
     plan = setup.plan("san", "head", all_weights[0].shape[1], bottleneck=width, discriminator=hidden)
     prepare(plan.device)
     method = build_method(plan)
-    bank, optimiser = method.discriminators, Optimiser(method, plan.device)
+    bank, optimiser = method.discriminators, Optimiser(method, method.parameter_groups(), plan.device)
     all_weights = [weights.to(setup.device) for weights in all_weights]
     features = torch.randn(len(all_weights[0]), width, device=setup.device, requires_grad=True)
     domains, cycle = domain_labels(features, len(features) // 2), itertools.cycle(all_weights)
     seconds = seconds_each(
-        lambda: optimiser.step(bank(features, next(cycle), domains) / len(features), 0.5), len(all_weights), warm_up=3
+        lambda: optimiser.step(bank(features, next(cycle), domains) / len(features)), len(all_weights), warm_up=3
     )
-    optimiser.restart()
+    for layer in bank.hidden:
+        if layer.lend:
+            layer.lend(list(range(len(layer.weight))))  # catches the idle ones up
     gaps = []
     for weights in all_weights[::4]:
         gradients = []
@@ -123,7 +125,7 @@ def input_seconds(setup):
     plan = setup.plan("revgrad", "full")
     prepare(plan.device)
     rng = np.random.default_rng(0)
-    batches = plan_inputs(plan).training(rng.integers(3112, size=72) for _ in itertools.count())
+    batches = plan_inputs(plan).training((rng.integers(3112, size=72) for _ in itertools.count()), {})
     return seconds_each(lambda: next(batches), 30, warm_up=3) / 72
 
 

@@ -5,28 +5,29 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
 from pda_cli.console import say
 from pda_cli.data.splits import Task
 from pda_cli.errors import PdaError
-from pda_cli.report.frame import COLUMNS, long_frame
+from pda_cli.methods.lookup.registry import method_name
 from pda_cli.runs.folder import Run, find_run, read_runs
-from pda_cli.runs.selection import rule_named
 
 if TYPE_CHECKING:
-    from pda_cli.engine.labelling.inference import Classifier
+    import pandas as pd
+
+    from pda_cli.engine.labelling.saved import Classifier
+    from pda_cli.runs.scoring import Predictions
 
 __all__ = ["PdaError", "Run", "evaluate", "load_model", "predict", "results", "train"]
 Place = str | PathLike[str]
+Classes = int | str | Sequence[str] | None
 
 
 def train(
-    method: str,
-    source: Place,
+    method: str | type,
+    source: Place | None,
     target: Place,
     *,
-    target_classes: int | Sequence[str] | None = None,
+    target_classes: Classes = None,
     split_seed: int | None = None,
     unlabelled: bool = False,
     open_set: bool = False,
@@ -39,64 +40,92 @@ def train(
     settings: Mapping[str, Any] | None = None,
     recipe: str | None = None,
     device: str | None = None,
+    from_run: Run | Place | None = None,
+    log: str | None = None,
     force: bool = False,
     runs: Place = "runs",
 ) -> Run:
     """As `pda train`. A `Path` is always a folder or a file, and never a domain's name."""
-    from pda_cli.engine.planning.plan import Planner
-    from pda_cli.engine.planning.resolve import Request
-    from pda_cli.engine.training.runner import execute
+    if isinstance(method, str):
+        method_name(method)  # a mistyped name is answered before torch loads
+    earlier = None if from_run is None else _run(from_run, runs).path.absolute()
 
-    task = Task(
-        _domain(source), _domain(target), _classes(target_classes), split_seed, unlabelled, _path(root), open_set
-    )
+    from pda_cli.engine.planning.plan import Planner
+    from pda_cli.engine.planning.request import Request
+    from pda_cli.engine.training.runner import Runner
+
+    domains = _domain(source or ""), _domain(target)
+    task = Task(*domains, _classes(target_classes), split_seed, unlabelled, _path(root), open_set)
     overrides = {**(settings or {}), **({} if steps is None else {"steps": steps})}
-    request = Request(method, task, backbone, _path(weights), tune, seed, overrides, recipe)
-    return execute(Planner(device).plan(request), Path(runs), force)
+    request = Request(method, task, backbone, _path(weights), tune, seed, overrides, recipe, earlier)
+    return Runner(Path(runs), force, log).execute(Planner(device).plan(request))
 
 
 def evaluate(
     run: Run | Place,
     on: Place | None = None,
     *,
-    target_classes: int | Sequence[str] | None = None,
+    target_classes: Classes = None,
+    unlabelled: bool = False,
     open_set: bool = False,
+    root: Place | None = None,
     device: str | None = None,
-    method: str | None = None,
+    method: str | type | None = None,
+    weights: Place | None = None,
     runs: Place = "runs",
 ) -> dict[str, Any]:
     """What `pda evaluate --json` prints."""
+    found, classes = _run(run, runs), _classes(target_classes)
+
     from pda_cli.engine.labelling.inference import label_images, other_target, own_target
 
+    if on is None:
+        images = own_target(found, classes, unlabelled)
+    else:
+        images = other_target(found, _domain(on), classes, unlabelled, _path(root), open_set)
+    scored = label_images(found, images, device, method, _path(weights))
+    return found.summary() | {"on": None if on is None else str(on)} | scored.summary()
+
+
+def label(
+    run: Run | Place,
+    path: Place,
+    *,
+    root: Place | None = None,
+    device: str | None = None,
+    method: str | type | None = None,
+    weights: Place | None = None,
+    runs: Place = "runs",
+) -> "Predictions":
+    """What `predict` and `pda predict` share."""
     found = _run(run, runs)
-    images = (
-        own_target(found)
-        if on is None
-        else other_target(found, _domain(on), _classes(target_classes), open_set=open_set)
-    )
-    return found.summary() | label_images(found, images, device, method).summary()
 
-
-def predict(
-    run: Run | Place, path: Place, *, device: str | None = None, method: str | None = None, runs: Place = "runs"
-) -> pd.DataFrame:
-    """`path`, `predicted`, `confidence` and `unknown` for each image."""
     from pda_cli.engine.labelling.inference import label_images, unlabelled_images
 
-    return pd.DataFrame(label_images(_run(run, runs), unlabelled_images(_domain(path)), device, method).columns())
+    return label_images(found, unlabelled_images(_domain(path), _path(root)), device, method, _path(weights))
+
+
+def predict(run: Run | Place, path: Place, **options: Any) -> "pd.DataFrame":
+    """`path`, `predicted`, `confidence` and `unknown` for each image. The options are those of `label`."""
+    import pandas as pd
+
+    return pd.DataFrame(label(run, path, **options).columns())
 
 
 def load_model(
-    run: Run | Place, *, method: str | None = None, weights: Place | None = None, runs: Place = "runs"
+    run: Run | Place, *, method: str | type | None = None, weights: Place | None = None, runs: Place = "runs"
 ) -> "Classifier":
     """An `nn.Module` in evaluation mode on the CPU, with `preprocess` and `classes`."""
-    from pda_cli.engine.labelling.inference import load_classifier
+    from pda_cli.engine.labelling.saved import load_classifier
 
     return load_classifier(_run(run, runs), method, _path(weights))
 
 
-def results(runs: Place = "runs", select: str = "last") -> pd.DataFrame:
+def results(runs: Place = "runs", select: str = "last") -> "pd.DataFrame":
     """A row for each run, with the columns of `pda report --format csv`."""
+    from pda_cli.report.frame import COLUMNS, long_frame
+    from pda_cli.runs.selection import rule_named
+
     found, faults = read_runs(Path(runs))
     for fault in faults:
         say(fault)
@@ -111,8 +140,10 @@ def _path(place: Place | None) -> Path | None:
     return None if place is None else Path(place)
 
 
-def _classes(choice: int | Sequence[str] | None) -> str | None:
-    return None if choice is None else ",".join(choice) + "," if isinstance(choice, list | tuple) else str(choice)
+def _classes(choice: Classes) -> str | tuple[str, ...] | None:
+    return (
+        None if choice is None else tuple(map(str, choice)) if isinstance(choice, list | tuple | set) else str(choice)
+    )
 
 
 def _run(run: Run | Place, runs: Place) -> Run:

@@ -20,6 +20,10 @@ def silence(quiet: bool = True) -> None:
     _quiet = quiet
 
 
+def is_silent() -> bool:
+    return _quiet
+
+
 def say(message: str) -> None:
     if not _quiet:
         print(message, file=sys.stderr, flush=True)

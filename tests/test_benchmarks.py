@@ -181,10 +181,19 @@ def test_a_seeded_draw_never_changes():
 
 def test_every_recipe_resolves_and_has_no_stray_key():
     fields = {name: set(find_method(name).cls.settings_type().model_fields) for name in METHODS}
+    anywhere = set().union(*fields.values())
+
+    def check(table, known):
+        assert set(table) - {"like", "methods", "benchmarks", "backbones", "transformers", "adamw", "scaling"} <= known
+        assert table.get("benchmarks", {}).keys() <= BENCHMARKS.keys()
+        for name, own in table.get("methods", {}).items():
+            check(own, fields.get(name, anywhere))
+        for inner in [*table.get("benchmarks", {}).values(), *table.get("backbones", {}).values()]:
+            check(inner, known)
+        for key in table.keys() & {"transformers", "adamw"}:
+            check(table[key], known)
+
     for tune, mode in RECIPES.items():
-        layers = [mode, *mode["backbones"].values()]
-        for section in layers + [section for layer in layers for section in layer.get("benchmarks", {}).values()]:
-            assert set(section) - {"methods", "benchmarks", "backbones", "scaling"} <= set().union(*fields.values())
-            assert all(set(values) - {"like"} <= fields[name] for name, values in section.get("methods", {}).items())
+        check(mode, anywhere)
         for name in METHODS:
             assert all(recipe(find_method(name), tune, benchmark, "alexnet")["steps"] for benchmark in BENCHMARKS)

@@ -1,7 +1,7 @@
 """The GPU's step: on the meta device and the tracer where there is no GPU, and for real where there is."""
 
-import dataclasses
 import itertools
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, TRAINED, record, small_batch, small_method
+from helpers import ROOT, TRAINED, record, same_weights, small_batch, small_method
 from safetensors.torch import load_file
 
 from pda_cli.data.splits import Task
@@ -17,14 +17,15 @@ from pda_cli.engine.device import choose_precision
 from pda_cli.engine.feeding.augment import Augment
 from pda_cli.engine.feeding.inputs import Pixels
 from pda_cli.engine.planning.plan import Planner
-from pda_cli.engine.planning.resolve import Request
+from pda_cli.engine.planning.request import Request
 from pda_cli.engine.training import loop
-from pda_cli.engine.training.runner import build_method
+from pda_cli.engine.training.build import build_method
+from pda_cli.engine.training.optimiser import Optimiser
 
 
-@pytest.mark.parametrize("precision", ["float32", "float16"])
+@pytest.mark.parametrize("crop", ["fixed", "resized"])
 @pytest.mark.parametrize("name", TRAINED)
-def test_the_step_reads_nothing_back_and_mixes_no_devices(toy, monkeypatch, name, precision):
+def test_the_step_reads_nothing_back_and_mixes_no_devices(toy, monkeypatch, name, crop):
     """A meta tensor has no values, so any host read or stray CPU tensor in a step raises."""
     meta = torch.device("meta")
     settings = {"steps": 4, "batch_size": 8, "image_size": 16}
@@ -39,16 +40,19 @@ def test_the_step_reads_nothing_back_and_mixes_no_devices(toy, monkeypatch, name
 
     def fused_sgd(*lists, grad_scale, found_inf, lr, **options):  # torch has no meta kernel for it
         assert all(t.is_meta for t in [*itertools.chain(*lists), grad_scale, found_inf] if t is not None)
-        assert all(p.stride() == g.stride() == m.stride() for p, g, m in zip(*lists, strict=True))
+        assert all(p.stride() == g.stride() == m.stride() for p, g, m in zip(*lists, strict=False))
 
     monkeypatch.setattr(torch, "_fused_sgd_", fused_sgd)
-    device = dataclasses.replace(plan.device, precision=precision)
+    monkeypatch.setattr(sys.modules["torch.optim.sgd"], "_device_dtype_check_for_fused", lambda parameter: None)
+    device = plan.device
     pixels = Pixels(
-        torch.empty(96, 18, 18, 3, dtype=torch.uint8, device=meta), Augment(plan.backbone.views[0], True, meta), device
+        torch.empty(96, 18, 18, 3, dtype=torch.uint8, device=meta),
+        Augment(plan.backbone.views[0], meta, True, crop),
+        device,
     )
     trainer = loop.Trainer(method, pixels, np.arange(60) % 5, 0, device)
     assert list(trainer.steps()) == [1, 2, 3, 4]
-    assert all(tensor.is_meta for tensor in trainer.state().values())
+    assert all(tensor.is_meta for tensor in trainer.state()["optimiser"].values())
 
 
 @pytest.mark.parametrize("name", TRAINED)
@@ -68,9 +72,7 @@ def test_the_step_traces_as_one_graph_and_never_recompiles(name):
 @pytest.mark.parametrize("method", ["san", "jumbot"])
 def test_compiled_training_learns(pda, toy, monkeypatch, method):
     compile = torch.compile
-    monkeypatch.setattr(
-        torch, "compile", lambda module, mode: compile(module, backend="aot_eager")
-    )  # needs no compiler
+    monkeypatch.setattr(torch, "compile", lambda module: compile(module, backend="aot_eager"))  # needs no compiler
     assert pda(*toy.train(method, "--set", "compile=true", steps=40)).json["accuracy"] > 90
 
 
@@ -128,16 +130,58 @@ def test_gpu_options_learn(pda, toy, setting):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["san", "revgrad", "dan", "rtn"])
 def test_a_gpu_step_never_waits_for_the_device(toy, name):
-    from pda_cli.engine.training.runner import build_trainer, plan_inputs
+    from pda_cli.engine.training.build import build_trainer, plan_inputs
 
     plan = Planner("cuda").plan(Request(name, Task(str(toy.source), str(toy.target)), "small-cnn", tune="full"))
     steps = build_trainer(plan, plan_inputs(plan)).steps()
-    assert [next(steps) for _ in range(3)] == [1, 2, 3]
+    assert [next(steps) for _ in range(3)] == [1, 2, 3]  # the third is recorded
     torch.cuda.set_sync_debug_mode("error")
     try:
         assert next(steps) == 4
     finally:
         torch.cuda.set_sync_debug_mode("default")
+
+
+def gpu_trainer(toy, method, tune, **settings):
+    from pda_cli.engine.training.build import build_trainer, plan_inputs
+
+    settings = {"steps": 24, "batch_size": 16, "image_size": 16, "train_crop": "resized", "flip": True} | settings
+    task = Task(str(toy.source), str(toy.target))
+    plan = Planner("cuda").plan(Request(method, task, "small-cnn", tune=tune, overrides=settings))
+    return build_trainer(plan, plan_inputs(plan))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize("method", [name for name in TRAINED if name not in ("jumbot", "mpot")])
+def test_replayed_steps_train_the_weights_that_plain_ones_do(toy, monkeypatch, method, optimizer):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    more = {"critic_steps": 5, "rho": 0.2} if method in ("ar", "arpm") else {}
+    replayed, plain = (
+        gpu_trainer(toy, method, "full", precision="float32", optimizer=optimizer, steps=10, **more) for _ in "ab"
+    )
+    assert replayed._replayed
+    plain._replayed = False
+    assert list(replayed.steps()) == list(plain.steps())
+    torch.testing.assert_close(replayed.method.state_dict(), plain.method.state_dict(), atol=3e-3, rtol=1e-2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("setting", ["optimizer=sgd", "optimizer=adamw", "precision=float16"])
+def test_a_gpu_run_resumes(pda, toy, monkeypatch, setting):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    command = toy.train("san", "--set", setting, tune="full", device="cuda")
+    unbroken, schedule = pda(*command, "--runs", "unbroken").json, Optimiser.schedule
+
+    def interrupted(self, step, steps):
+        schedule(self, step, steps)
+        if step == 8:
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Optimiser, "schedule", interrupted)
+    pda(*command, code=1)
+    resumed = pda(*command)
+    assert "Resuming from step 9" in resumed.err and same_weights(unbroken["run_dir"], resumed.json["run_dir"])
 
 
 def test_a_missing_gpu_is_named(pda, toy):

@@ -17,18 +17,24 @@ from pda_cli.engine.device import Device
 from pda_cli.engine.feeding.augment import Augment
 from pda_cli.engine.feeding.sampling import Sampler
 from pda_cli.engine.training import criteria
-from pda_cli.engine.training.optimiser import Optimiser, lr_factor
+from pda_cli.engine.training.optimiser import Optimiser
 from pda_cli.methods import losses
-from pda_cli.methods.ar import critic_scores, solve_weights
 from pda_cli.methods.arpm import pca_classifier
 from pda_cli.methods.shot import centroid_labels
 from pda_cli.methods.solvers import neighbours
+from pda_cli.methods.solvers.reweighting import critic_scores, solve_weights
 from pda_cli.methods.solvers.transport import partial_plan, unbalanced_plan
 from pda_cli.models.discriminators import ClassDiscriminators
 from pda_cli.models.layers import Dropout
 from pda_cli.runs.record import View
 
 CPU = Device(torch.device("cpu"))
+
+
+def optimiser_of(method, device=CPU):
+    return Optimiser(method, [group for group in method.parameter_groups() if group["params"]], device)
+
+
 seeds = st.integers(0, 10**6)
 
 
@@ -50,27 +56,27 @@ def test_routed_and_static_kernels_agree(seed, classes, hidden, rows):
         results.append([loss, features.grad, bank.last.weight.grad, *(layer.bias.grad for layer in bank.hidden)])
     torch.testing.assert_close(*results)
     for dense, sparse in zip(static.hidden, routed.hidden, strict=True):
-        parts = [sparse.used[k].grad if k in sparse.used else 0 * dense.weight[k] for k in range(classes)]
-        torch.testing.assert_close(torch.stack(parts), dense.weight.grad)
+        torch.testing.assert_close(sparse.weight.grad, dense.weight.grad)
 
 
 @pytest.mark.parametrize("nesterov", [True, False])
 def test_idle_discriminators_catch_up_with_plain_sgd(nesterov):
     settings = {"weight_decay": 0.05, "lr": 0.1, "extra_lr": 2, "nesterov": nesterov, "threshold": 0}
     lazy, plain = small_method("san", static=False, **settings), small_method("san", **settings)
-    ours = Optimiser(lazy, CPU)
+    ours = optimiser_of(lazy)
     theirs = torch.optim.SGD(plain.discriminators.parameters(), 1, momentum=0.9, weight_decay=0.05, nesterov=nesterov)
     for step in range(30):
         features, weights = torch.randn(6, 6).double(), torch.zeros(6, 5).double()
         weights[:, torch.randint(4, (2,))] = 1  # the fifth is never used
         domains = losses.domain_labels(features, 3)
-        ours.step(lazy.discriminators(features, weights, domains), step / 30)
-        theirs.param_groups[0]["lr"] = 0.2 * lr_factor(step / 30, 10)
+        ours.schedule(step, 30)
+        ours.step(lazy.discriminators(features, weights, domains))
+        theirs.param_groups[0]["lr"] = 0.2 * (1 + 10 * step / 30) ** -0.75
         theirs.zero_grad()
         plain.discriminators(features, weights, domains).backward()
         theirs.step()
     assert not torch.allclose(lazy.discriminators.hidden[0].weight[4], plain.discriminators.hidden[0].weight[4])
-    ours.restart()
+    optimiser_of(lazy)  # a new stage settles what is owed
     torch.testing.assert_close(lazy.discriminators.state_dict(), plain.discriminators.state_dict())
 
 
@@ -78,11 +84,11 @@ def test_float16_scaling_skips_an_overflow_and_changes_no_good_step():
     scaled, plain = (small_method("source-only", backbone=torch.nn.Identity()).float() for _ in range(2))
     batch = small_batch(n_target=0)
     batch = batch._replace(inputs=batch.inputs.float())
-    optimiser = Optimiser(scaled, Device(torch.device("cpu"), "float16"))
-    optimiser.step(scaled.losses(batch)["source"] * float("inf"), 0)
-    assert optimiser.scale == 2**11
-    optimiser.step(scaled.losses(batch)["source"], 0)
-    Optimiser(plain, CPU).step(plain.losses(batch)["source"], 0)
+    optimiser = optimiser_of(scaled, Device(torch.device("cpu"), "float16"))
+    optimiser.step(scaled.losses(batch)["source"] * float("inf"))
+    assert optimiser.scaler.get_scale() == 2**11
+    optimiser.step(scaled.losses(batch)["source"])
+    optimiser_of(plain).step(plain.losses(batch)["source"])
     torch.testing.assert_close(scaled.state_dict(), plain.state_dict())
 
 
@@ -141,7 +147,7 @@ def test_pca_classifier_matches_scikit_learn():
     pca = PCA(3).fit(target.numpy())
     strongest = pca.transform(source.numpy()).argmax(1)
     expected = np.stack([pca.components_[strongest[labels.numpy() == k]].mean(0) for k in range(3)])
-    torch.testing.assert_close(pca_classifier(source, labels, target, 3), F.normalize(torch.tensor(expected), dim=1))
+    torch.testing.assert_close(pca_classifier(source, labels, target, 3), torch.tensor(expected))
 
 
 def test_shot_drops_rare_classes_unless_all_are_rare():
@@ -203,7 +209,7 @@ def test_augmentation_gives_every_crop_and_flip_of_the_chosen_image():
     torch.manual_seed(0)
     mean, std = torch.tensor([0.1, 0.2, 0.3]), torch.tensor([0.5, 0.6, 0.7])
     view = View.model_construct(image_size=4, mean=mean.tolist(), std=std.tolist())
-    augment = Augment(view, True, torch.device("cpu"))
+    augment = Augment(view, torch.device("cpu"), flip=True)
     pixels = torch.randint(256, (3, 6, 6, 3), dtype=torch.uint8)
     whole = ((pixels / 255 - mean) / std).permute(0, 3, 1, 2)
     crops = [whole[2, :, top : top + 4, left : left + 4] for top in range(3) for left in range(3)]

@@ -120,9 +120,7 @@ def test_a_damaged_cache_is_rebuilt_and_sharding_changes_nothing(pda, toy, home,
 def test_streaming_trains_the_same_weights(pda, toy, home, monkeypatch):
     held = pda(*toy.train("san", "--set", "flip=true", tune="full")).json
     monkeypatch.setattr(inputs, "HOST_PIXEL_BYTES", 0)
-    inputs._resident_pixels.cache_clear()
     streamed = pda(*toy.train("san", "--set", "flip=true", "--runs", "other", tune="full"))
-    inputs._resident_pixels.cache_clear()
     assert "read from their files" in streamed.err and same_weights(held["run_dir"], streamed.json["run_dir"])
     assert sum(path.stat().st_size for path in home.rglob("*.*") if "thumbnails" not in path.parts) < 20_000
 

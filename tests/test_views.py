@@ -16,7 +16,8 @@ from pda_cli.data.splits import Task
 from pda_cli.data.words import class_words
 from pda_cli.engine.feeding.features import PROMPTS, load_features
 from pda_cli.engine.planning.plan import Planner
-from pda_cli.engine.planning.resolve import Request, choose_tune, choose_views
+from pda_cli.engine.planning.request import Request
+from pda_cli.engine.planning.resolve import choose_tune, choose_views
 from pda_cli.methods.lookup.registry import find_method
 from pda_cli.models.names import CLIP, DINOV2
 

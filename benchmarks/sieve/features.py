@@ -5,10 +5,11 @@ from functools import cache
 import torch
 
 from benchmarks.sieve import suite
-from pda_cli.engine.device import Device, prepare
+from pda_cli.engine.device import Device
 from pda_cli.engine.feeding.features import load_features, load_names
 from pda_cli.models.backbones import identify
 from pda_cli.models.names import view_names
+from pda_cli.process import tune_process
 from pda_cli.runs.record import Backbone
 
 CPU = Device(torch.device("cpu"))
@@ -22,7 +23,7 @@ def backbone(name):
 
 @cache
 def _rows(name, domain):
-    prepare(CPU)
+    tune_process()
     paths, digests = zip(*(image for images in suite.pool(domain).values() for image in images), strict=True)
     return dict(zip(digests, load_features(backbone(name), CPU, paths, digests), strict=True))
 

@@ -2,7 +2,6 @@
 
 import errno
 import io
-import os
 import signal
 import sys
 
@@ -11,6 +10,7 @@ import typer
 from pda_cli import __version__
 from pda_cli.cli import demo, download, evaluate, listing, predict, report, split, sweep, train
 from pda_cli.errors import PdaError
+from pda_cli.process import tune_process
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
@@ -61,7 +61,7 @@ def run(arguments: list[str] | None = None) -> int:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # an operation that MPS lacks runs on the CPU
+    tune_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     sys.exit(run())

@@ -23,8 +23,8 @@ def demo(
     from pda_cli.data.digits import write_digits
     from pda_cli.data.splits import Task
     from pda_cli.engine.planning.plan import Planner
-    from pda_cli.engine.planning.resolve import Request
-    from pda_cli.engine.training.runner import execute
+    from pda_cli.engine.planning.request import Request
+    from pda_cli.engine.training.runner import Runner
     from pda_cli.report.tables import build_tables
 
     runs = runs or cache_home() / "demo" / "runs"
@@ -32,8 +32,9 @@ def demo(
     say("Learning from printed digits 0 to 9, to label handwritten digits 0 to 4 with none of their labels.")
     task, planner = Task(str(printed), str(handwritten), "5"), Planner(device)
     settings = {"steps": steps} if steps else {}
+    runner = Runner(runs)
     done = [
-        execute(planner.plan(Request(name, task, "small-cnn", tune="full", overrides=settings)), runs)
+        runner.execute(planner.plan(Request(name, task, "small-cnn", tune="full", overrides=settings)))
         for name in METHODS
     ]
     print_tables(build_tables(done))

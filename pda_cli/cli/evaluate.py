@@ -4,7 +4,6 @@ import typer
 
 from pda_cli.cli import options as o
 from pda_cli.cli.output import print_accuracy, print_beliefs, print_json, print_table, say_warnings
-from pda_cli.errors import UsageError
 
 
 def evaluate(
@@ -12,7 +11,7 @@ def evaluate(
     on: Annotated[str | None, typer.Option(help="Another domain or path. Default: the run's own target.")] = None,
     target_classes: Annotated[
         str | None,
-        typer.Option(help="With --on: a count or names. Default: the run's target classes; for a path, all."),
+        typer.Option(help="A count or names. Default: the run's target classes; for a path, all."),
     ] = None,
     unlabelled: o.Unlabelled = False,
     open_set: o.OpenSet = False,
@@ -24,18 +23,10 @@ def evaluate(
     json: o.Json = False,
 ) -> None:
     """Reload a run's model and score it: overall, by class, and its main confusions."""
-    from pda_cli.runs.folder import find_run
+    from pda_cli import api
 
-    if not on and (target_classes or unlabelled):
-        raise UsageError("--target-classes and --unlabelled describe the images given with --on.")
-    found = find_run(run, runs)
-
-    from pda_cli.engine.labelling.inference import label_images, other_target, own_target
-
-    images = other_target(found, on, target_classes, unlabelled, root, open_set) if on else own_target(found)
-    summary: dict[str, Any] = (
-        found.summary() | {"on": on} | label_images(found, images, device, method, weights).summary()
-    )
+    choice: dict[str, Any] = {"target_classes": target_classes, "unlabelled": unlabelled, "open_set": open_set}
+    summary = api.evaluate(run, on, **choice, root=root, device=device, method=method, weights=weights, runs=runs)
     say_warnings(summary["warnings"])
     if json:
         return print_json(summary)

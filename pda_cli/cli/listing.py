@@ -47,14 +47,15 @@ def _on_disk(dataset: Dataset) -> str:
 
 
 def _settings(method: str) -> None:
-    from pda_cli.methods.lookup.recipes import recipe
+    from pda_cli.methods.lookup.recipes import ignored_settings, recipe
     from pda_cli.methods.lookup.registry import find_method
 
     entry = find_method(method)
-    head, full = (recipe(entry, tune, "office31", "resnet50") for tune in ("head", "full"))
-    print(f"{entry.name} on Office-31. Change a setting with --set KEY=VALUE.\n")
-    fields = entry.cls.settings_type().model_fields
-    print_table(
-        ["Setting", "head", "full", "Meaning"],
-        [[key, str(head[key]), str(full[key]), f.description or ""] for key, f in fields.items()],
-    )
+    kind, columns = entry.cls.settings_type(), []
+    for tune in ("head", "full"):
+        values = recipe(entry, tune, "office31", "resnet50") | entry.cls.recipe_for(31, tune == "head")
+        idle = ignored_settings(entry, kind(**values), tune)
+        columns.append({key: "-" if key in idle else str(value) for key, value in values.items()})
+    print(f"{entry.name} on Office-31. Change a setting with --set KEY=VALUE. A dash marks one with no effect.\n")
+    rows = [[key, *(column[key] for column in columns), f.description or ""] for key, f in kind.model_fields.items()]
+    print_table(["Setting", "head", "full", "Meaning"], [row for row in rows if row[1:3] != ["-", "-"]])

@@ -50,11 +50,17 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Override a setting; `pda list METHOD` shows them."),
 ]
 Recipe = Annotated[str | None, typer.Option(help="Use this benchmark's recipe in place of the task's own.")]
+FromRun = Annotated[
+    str | None, typer.Option(metavar="RUN", help="Start from this run's model. --source then defaults to its source.")
+]
+Log = Annotated[
+    str | None, typer.Option(help="tensorboard: also write the metrics as event files in the run's folder.")
+]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps. Default: the best one here.")]
 Force = Annotated[bool, typer.Option("--force", help="Train again, keeping the old result until the new one is whole.")]
 Runs = Annotated[Path, typer.Option(file_okay=False, help="The folder of runs.")]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder or id.")]
-Plugin = Annotated[str | None, typer.Option("--method", help="FILE.py:Class, if a plug-in built this run's head.")]
+Plugin = Annotated[str | None, typer.Option("--method", help="FILE.py:Class, if a plug-in built this run's network.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 RUNS = Path("runs")
 

@@ -23,6 +23,7 @@ def predict(
     runs: o.Runs = o.RUNS,
 ) -> None:
     """Label new images with a run's model, as CSV."""
+    from pda_cli import api
     from pda_cli.data import sorting
     from pda_cli.data.folders import is_image
     from pda_cli.files import write_text
@@ -37,9 +38,7 @@ def predict(
         refuse_run_folder(sort_into)
         sorting.check_destination(sort_into, path)
 
-    from pda_cli.engine.labelling.inference import label_images, unlabelled_images
-
-    predictions = label_images(found, unlabelled_images(path, root), device, method, weights)
+    predictions = api.label(found, path, root=root, device=device, method=method, weights=weights)
     if out:
         write_text(out, predictions.csv())
     else:

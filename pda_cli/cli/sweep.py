@@ -1,3 +1,4 @@
+import shutil
 import time
 from typing import TYPE_CHECKING, Annotated
 
@@ -41,6 +42,8 @@ def sweep(
         typer.Option("--set", metavar="KEY=VALUE", help="Override a setting. Repeat a key to try each value."),
     ] = None,
     recipe: o.Recipe = None,
+    from_run: o.FromRun = None,
+    log: o.Log = None,
     device: o.Device = None,
     workers: Annotated[
         int | None, typer.Option(min=1, help="Runs at once. Default: one for each GPU, or core.")
@@ -49,7 +52,7 @@ def sweep(
         str | None, typer.Option(metavar="PARTITION", help="Submit a job array to this Slurm partition.")
     ] = None,
     sbatch: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="An sbatch option, as in time=60.")
+        list[str] | None, typer.Option(metavar="KEY[=VALUE]", help="An sbatch option, as in time=60 or exclusive.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything and show the plan.")] = False,
     force: o.Force = False,
@@ -58,15 +61,15 @@ def sweep(
     """Run methods × tasks × seeds × settings. Repeating the command skips what is done and resumes the rest."""
     from pda_cli.sweep.grid import load_grid
 
-    if bool(source) != bool(target) or (source and tasks):
+    if bool(source or (from_run and target)) != bool(target) or (target and tasks):
         raise UsageError("Give --source and --target together, or --tasks.")
     if sbatch and not slurm:
         raise UsageError("--sbatch goes with --slurm PARTITION.")
     paths = {"root": root and str(root), "weights": weights and str(weights)}
     axes = {"methods": methods, "seeds": seeds, "split_seeds": split_seeds, "target_classes": target_classes}
-    choices = {"backbone": backbone, "tune": tune and tune.value, "recipe": recipe}
+    choices = {"backbone": backbone, "tune": tune and tune.value, "recipe": recipe, "from_run": from_run}
     flags = {"unlabelled": unlabelled or None, "open_set": open_set or None}
-    where = {"benchmarks": benchmark, "tasks": [f"{source}:{target}"] if source else tasks}
+    where = {"benchmarks": benchmark, "tasks": [f"{source or ''}:{target}"] if target else tasks}
     grid = load_grid(preset).updated(
         {**paths, **axes, **choices, **flags, **where, "set": o.parse_overrides(overrides, steps)}
     )
@@ -74,31 +77,39 @@ def sweep(
 
     from pda_cli.cli.report import print_tables
     from pda_cli.engine.planning.plan import Planner
+    from pda_cli.engine.training.runner import Runner
+    from pda_cli.files import fingerprint
     from pda_cli.report.tables import build_tables
     from pda_cli.runs.folder import read_runs
     from pda_cli.sweep import local
     from pda_cli.sweep import slurm as cluster
     from pda_cli.sweep.jobs import load_data, plan_jobs
 
-    planner = Planner(cluster.node_device(slurm, device) if slurm else device)
-    jobs = plan_jobs(grid, planner, runs, force)
+    planner = Planner(cluster.node_device(slurm, device) if slurm else device, download=not dry_run)
+    runner = Runner(runs, force, log)
+    jobs = plan_jobs(grid, planner, runner, remote=bool(slurm))
+    runner.stages = runs.absolute() / ".work" / f"stages-{fingerprint([job.title for job in jobs])[:12]}"
     todo = [job for job in jobs if not job.finished]
     plan = f"{len(jobs):,} runs, {len(jobs) - len(todo):,} finished, {len(todo):,} to do; "
     plan += f"tune {jobs[0].request.tune} on {planner.place.type}."
     if dry_run:
-        print("".join(f"{'done ' if job.finished else 'to do'}  {job.id}  {job.title}\n" for job in jobs) + plan)
+        for job in jobs:
+            print(
+                f"{'done ' if job.finished else 'to do'}  {job.id or '(no id until the weights are here)'}  {job.title}"
+            )
+        print(plan)
         return
     say(plan)
     outcomes: list[Outcome] = []
     if todo and slurm:
-        options = {
-            key.replace("_", "-").lstrip("-"): values[-1] for key, values in o.parse_overrides(sbatch, None).items()
-        }
-        outcomes = _follow(cluster.run_on_slurm(todo, slurm, planner.place.type, options, runs, force), len(todo))
+        given = (option.strip().lstrip("-").partition("=") for option in sbatch or [])
+        options = {key.strip().lower().replace("_", "-"): value.strip() or True for key, _, value in given}
+        outcomes = _follow(cluster.run_on_slurm(todo, slurm, planner.place.type, options, runner), len(todo))
     elif todo:
         load_data(todo, planner)
         devices = local.worker_devices(todo, planner, device, workers)
-        outcomes = _follow(local.run_locally(todo, planner, devices, runs, force), len(todo))
+        outcomes = _follow(local.run_locally(todo, planner, devices, runner), len(todo))
+    shutil.rmtree(runner.stages, ignore_errors=True)
 
     ids = {job.id for job in jobs} | {outcome.run_dir.name for outcome in outcomes if outcome.run_dir}
     found, faults = read_runs(runs, ids)

@@ -4,13 +4,16 @@ import typer
 
 from pda_cli.cli import options as o
 from pda_cli.cli.output import print_accuracy, print_beliefs, print_json, say_warnings
+from pda_cli.console import is_silent
 from pda_cli.errors import UsageError
-from pda_cli.methods.lookup.registry import DEFAULT_METHOD, method_name
+from pda_cli.methods.lookup.registry import DEFAULT_METHOD
 
 
 def train(
-    source: o.Source,
     target: o.Target,
+    source: Annotated[
+        str | None, typer.Option(help="A domain's name, a folder of class folders, or a list file.")
+    ] = None,
     method: Annotated[str, typer.Option(help="A method from `pda list`, or FILE.py:Class.")] = DEFAULT_METHOD,
     target_classes: o.TargetClasses = None,
     split_seed: o.SplitSeed = None,
@@ -24,28 +27,46 @@ def train(
     steps: o.Steps = None,
     overrides: o.Overrides = None,
     recipe: o.Recipe = None,
+    from_run: o.FromRun = None,
+    log: o.Log = None,
     device: o.Device = None,
     force: o.Force = False,
     runs: o.Runs = o.RUNS,
     json: o.Json = False,
 ) -> None:
     """Train one method on one task. Repeating the command resumes the run, or prints its result."""
-    method_name(method)  # a mistyped name is answered before torch loads
     settings = o.parse_overrides(overrides, steps)
     if repeated := [key for key, values in settings.items() if len(values) > 1]:
         raise UsageError(f"{repeated[0]} is given several values. Give one, or use `pda sweep` to try each.")
 
-    from pda_cli.data.splits import Task
-    from pda_cli.engine.planning.plan import Planner
-    from pda_cli.engine.planning.resolve import Request
-    from pda_cli.engine.training.runner import execute
+    if not source and not from_run:
+        raise UsageError("Missing option '--source'. Give it, or --from-run to take an earlier run's.")
+
+    from pda_cli import api
     from pda_cli.runs.folder import PREDICTIONS, REVIEW
 
-    task = Task(source, target, target_classes, split_seed, unlabelled, root, open_set)
-    values = {key: values[0] for key, values in settings.items()}
-    plan = Planner(device).plan(Request(method, task, backbone, weights, tune and tune.value, seed, values, recipe))
-    run = execute(plan, runs, force)
-    if plan.device.rank:
+    run = api.train(
+        method,
+        source,
+        target,
+        target_classes=target_classes,
+        split_seed=split_seed,
+        unlabelled=unlabelled,
+        open_set=open_set,
+        root=root,
+        backbone=backbone,
+        weights=weights,
+        tune=tune and tune.value,
+        seed=seed,
+        settings={key: values[0] for key, values in settings.items()},
+        recipe=recipe,
+        device=device,
+        from_run=from_run,
+        log=log,
+        force=force,
+        runs=runs,
+    )
+    if is_silent():  # under torchrun, the first process speaks for all
         return
     summary = run.summary() | run.predictions().summary()
     say_warnings(summary["warnings"])

@@ -1,7 +1,6 @@
 """Decoding images to square RGB uint8 arrays."""
 
 import os
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,9 +18,6 @@ MAX_FILE_BYTES = 512 * 2**20
 REVISION = 1  # part of every cache key and run id; raise it when the pixels change
 A = TypeVar("A")
 B = TypeVar("B")
-
-# MAX_PIXELS takes the place of Pillow's lower warning.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class UnreadableError(PdaError):

@@ -21,9 +21,9 @@ STANDARD, EVERY = "standard", "all"
 class Task:
     """What the user asked for."""
 
-    source: str
+    source: str  # empty for that of an earlier run
     target: str
-    target_classes: str | None = None  # a count, or names between commas
+    target_classes: str | tuple[str, ...] | None = None  # a count, names between commas, or the names themselves
     split_seed: int | None = None
     unlabelled: bool = False
     root: Path | None = None
@@ -58,10 +58,11 @@ class Split:
         }
 
 
-def make_split(task: Task, read: Callable[..., Domain] = read_domain) -> Split:
-    names = domain_name(task.source), domain_name(task.target)
+def make_split(task: Task, read: Callable[..., Domain] = read_domain, source: Domain | None = None) -> Split:
+    """A `source` that is given takes the place of the task's."""
+    names = (source.dataset and source.name) if source else domain_name(task.source), domain_name(task.target)
     benchmark = benchmark_of(names[0], names[1]) if names[0] and names[1] else None
-    source = read(task.source, as_source=True, root=task.root)
+    source = source or read(task.source, as_source=True, root=task.root)
     target = read(task.target, labelled=not task.unlabelled, root=task.root)
     classes = source.classes
     if len(classes) < 2:
@@ -105,15 +106,20 @@ def choose_classes(
     task: Task, available: list[str], standard: list[str], joined: dict[str, str]
 ) -> tuple[list[str], str]:
     """The target's classes, in its own spelling, and the name of that choice."""
-    text = (task.target_classes or "").strip()
-    if not text and task.target_classes is not None:
+    asked = task.target_classes
+    names = None if asked is None or isinstance(asked, str) else list(asked)
+    text = asked.strip() if isinstance(asked, str) else ""
+    if not text and not names and asked is not None:
         raise UsageError("--target-classes is empty. Give a count, or class names between commas.")
-    if not available and (text or task.split_seed is not None):
+    if not available and (asked is not None or task.split_seed is not None):
         raise UsageError("The target has no labels to choose classes by. Drop --target-classes and --split-seed.")
     if text and not text.removeprefix("-").isdecimal():
+        whole = "," in text and text in available  # one class, with a comma in its name
+        names = [text] if whole else [name.strip() for name in text.split(",") if name.strip()]
+    if names is not None:
         if task.split_seed is not None:
             raise UsageError("--split-seed draws classes at random, so --target-classes must be a count, not names.")
-        chosen = _named_classes([name.strip() for name in text.split(",") if name.strip()], available, joined)
+        chosen = _named_classes(names, available, joined)
         return chosen, STANDARD if set(chosen) == set(standard) else f"{len(chosen)} named {fingerprint(chosen)[:4]}"
 
     count = int(text) if text else len(standard)

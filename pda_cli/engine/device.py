@@ -1,26 +1,24 @@
 """Choosing and setting up the device, its arithmetic, and the process group of a `torchrun` launch."""
 
 import atexit
-import ctypes
 import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cache
 from typing import TypeVar
 
 import numpy as np
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
-from pda_cli.console import silence
+from pda_cli.console import say, silence
 from pda_cli.errors import PdaError, UsageError
 
 T = TypeVar("T")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+M = TypeVar("M", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -46,6 +44,11 @@ class Device:
         tensor = torch.as_tensor(host)
         return tensor.pin_memory().to(self.place, non_blocking=True) if self.type == "cuda" else tensor.to(self.place)
 
+    def adopt(self, module: M) -> M:
+        """Move a module here. Channels-last is faster, but on Apple's MPS it breaks batch norm's backward pass."""
+        layout = torch.contiguous_format if self.type == "mps" else torch.channels_last
+        return module.to(self.place, memory_format=layout)  # type: ignore[call-overload]
+
     def seed(self, *parts: int) -> None:
         """Restart the random stream. Seeding every step leaves a resumed run no generator state to restore."""
         value = int(np.random.SeedSequence(parts).generate_state(1)[0])
@@ -62,9 +65,16 @@ class Device:
             dist.broadcast_object_list(box)
         return box[0]
 
+    def share(self, module: nn.Module) -> None:
+        """Give every process the first one's parameters and buffers."""
+        for tensor in module.state_dict().values() if self.world > 1 else ():
+            sent = tensor.contiguous()
+            dist.broadcast(sent, 0)
+            tensor.copy_(sent)
+
     def on_any_rank(self, flags: Tensor) -> Tensor:
-        flags = flags.to(self.place, torch.int32)
         if self.world > 1:
+            flags = flags.to(self.place, torch.int32)
             dist.all_reduce(flags, dist.ReduceOp.MAX)
         return flags.bool()
 
@@ -72,6 +82,9 @@ class Device:
 def find_device(name: str | None) -> torch.device:
     name = (name or "auto").strip().lower()
     if name == "auto":
+        if torch.cuda.is_available() and (fault := _too_old(0)):
+            say(f"{fault} Using the CPU.")
+            return torch.device("cpu")
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     kind, _, index = name.partition(":")
     if kind not in ("cpu", "cuda", "mps") or (index and not index.isdecimal()):
@@ -81,7 +94,21 @@ def find_device(name: str | None) -> torch.device:
         kind == "mps" and not torch.backends.mps.is_available()
     ):
         raise PdaError(f"PyTorch finds no device {name!r} on this machine. Use --device cpu, or leave --device out.")
+    if kind == "cuda" and (fault := _too_old(number)):
+        raise PdaError(fault)
     return torch.device(kind, number) if kind == "cuda" else torch.device(kind)
+
+
+def _too_old(index: int) -> str | None:
+    """PyTorch lists a GPU even if its wheel holds no kernels for it."""
+    built = [int(arch[3:].rstrip("af")) for arch in torch.cuda.get_arch_list() if arch.startswith("sm_")]
+    major, minor = torch.cuda.get_device_capability(index)
+    if not built or 10 * major + minor >= min(built):
+        return None
+    return (
+        f"This PyTorch needs a GPU of sm_{min(built)} or later, and {torch.cuda.get_device_name(index)} is "
+        f"sm_{major}{minor}. Install a PyTorch built for an older CUDA."
+    )
 
 
 def choose_precision(device: torch.device, asked: str) -> str:
@@ -102,7 +129,6 @@ def launched_by_torchrun() -> bool:
 
 
 def prepare(device: Device) -> None:
-    _keep_freed_memory()
     if device.type == "cuda":
         torch.cuda.set_device(device.place)
         torch.backends.cudnn.benchmark = True
@@ -112,15 +138,6 @@ def prepare(device: Device) -> None:
         atexit.register(dist.destroy_process_group)
         if device.rank:
             silence()
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, so each step's activations would be page-faulted in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**28)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
 @contextmanager

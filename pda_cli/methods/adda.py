@@ -13,17 +13,9 @@ from pydantic import Field
 
 from pda_cli.methods.base import Batch, Domains, Method, Stage, Terms
 from pda_cli.methods.losses import domain_loss
-from pda_cli.methods.settings import Settings, Share, Sizes, Weight
+from pda_cli.methods.settings import Sizes, TwoStageSettings, Weight
 from pda_cli.models.layers import mlp
 from pda_cli.models.network import without_training
-
-
-class TwoStageSettings(Settings):
-    source_share: Share = Field(0.5, description="the share of the steps spent on the source alone")
-
-    def stage_steps(self) -> tuple[int, int]:
-        first = max(1, round(self.source_share * self.steps))
-        return first, self.steps - first
 
 
 class AddaSettings(TwoStageSettings):
@@ -33,9 +25,11 @@ class AddaSettings(TwoStageSettings):
 
 class Adda(Method):
     settings: AddaSettings
+    ignores = {"any": {"separate_passes"}}
+    adapting_settings = {"discriminator", "adversarial_weight", "extra_lr"}
 
     def setup(self) -> None:
-        self.discriminator = mlp(self.network.head.width, self.settings.discriminator)
+        self.discriminator = mlp(self.network.head.width, self.settings.discriminator, init=self.settings.layer_init)
         self.source_network = copy.deepcopy(self.network).requires_grad_(False)
 
     def train(self, mode: bool = True) -> Self:
@@ -47,7 +41,7 @@ class Adda(Method):
         return self
 
     def stages(self) -> list[Stage]:
-        first, second = self.settings.stage_steps()
+        first, second = self.settings.stage_steps(self.problem.started)
         return [Stage("source", first, target=False), Stage("adapt", second)]
 
     def begin(self, stage: Stage, domains: Domains) -> None:

@@ -3,6 +3,9 @@
 AR, with Σ_k p_k^α in place of the entropy, agreement with neighbours, and a classifier that starts from PCA.
 """
 
+import math
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from pydantic import Field
@@ -12,6 +15,7 @@ from pda_cli.methods.ar import Reweighting, ReweightingSettings
 from pda_cli.methods.base import Batch, Domains, Stage, Terms, from_all_ranks
 from pda_cli.methods.settings import Weight
 from pda_cli.methods.solvers.neighbours import nearest_others
+from pda_cli.models.network import Output
 
 FIRST_HOP, SECOND_HOP = 4, 3
 
@@ -23,7 +27,7 @@ def pca_classifier(source: Tensor, labels: Tensor, target: Tensor, classes: int)
     components *= components.gather(1, components.abs().argmax(1, keepdim=True)).sign()  # as scikit-learn signs them
     strongest = ((source - mean) @ components.T).argmax(1)
     counts = (labels * len(components) + strongest).bincount(minlength=classes * len(components)).view(classes, -1)
-    return F.normalize(counts.to(components.dtype) @ components, dim=1)
+    return F.normalize(counts.to(components.dtype), p=1, dim=1) @ components
 
 
 class ArpmSettings(ReweightingSettings):
@@ -35,31 +39,57 @@ class ArpmSettings(ReweightingSettings):
 class Arpm(Reweighting):
     settings: ArpmSettings
     bank: Tensor  # each target image's latest probabilities
-    neighbours: Tensor
+    neighbours: Tensor  # of frozen features, which never move
+    points: Tensor  # or else each target image's latest features
+
+    @classmethod
+    def recipe_for(cls, classes: int, frozen: bool) -> dict[str, Any]:
+        """The authors' radius is the least at which the softmax can be as sure as they ask."""
+        doubt = 1e-3 if classes < 25 else 1e-4 if classes < 75 else 1e-5 if classes < 150 else 1e-6
+        radius = (classes - 1) / classes * math.log((classes - 1) * (1 - doubt) / doubt)
+        return {} if frozen else super().recipe_for(classes, frozen) | {"radius": round(radius, 2)}
 
     def setup(self) -> None:
         super().setup()
-        self.register_buffer("bank", torch.zeros(self.problem.n_target, self.problem.classes))
-        self.register_buffer("neighbours", torch.zeros(self.problem.n_target, FIRST_HOP * SECOND_HOP, dtype=torch.long))
+        n = self.problem.n_target
+        self.register_buffer("bank", torch.zeros(n, self.problem.classes))
+        if self.problem.frozen:
+            self.register_buffer("neighbours", torch.zeros(n, FIRST_HOP * SECOND_HOP, dtype=torch.long))
+        else:
+            self.register_buffer("points", torch.zeros(n, self.problem.width))
 
     def begin(self, stage: Stage, domains: Domains) -> None:
-        (source,), (target,) = domains.source("embedding"), domains.target("embedding")
+        if self.problem.started:
+            return
+        (source, labels), (target,) = self.sampled_source(domains), domains.target("embedding")
         classifier = self.network.head.classifier
         assert isinstance(classifier, nn.Linear)
-        classifier.weight.copy_(pca_classifier(source, domains.source_labels, target, self.problem.classes))
+        weights = pca_classifier(source, labels, target, self.problem.classes)
+        # The rows' lengths change only how fast they turn, and the head recipe was chosen for length 1.
+        classifier.weight.copy_(F.normalize(weights, dim=1) if self.problem.frozen else weights)
 
     def refresh(self, progress: float, domains: Domains) -> None:
         super().refresh(progress, domains)
-        if progress == 0 or not self.problem.frozen:
+        if progress == 0:
             features, logits = domains.target("features", "logits")
-            near = nearest_others(F.normalize(features, dim=1), FIRST_HOP)
-            self.neighbours.copy_(near[near][..., :SECOND_HOP].flatten(1))
             self.bank.copy_(logits.softmax(1))
+            if self.problem.frozen:
+                near = nearest_others(F.normalize(features, dim=1), FIRST_HOP)
+                self.neighbours.copy_(near[near][..., :SECOND_HOP].flatten(1))
+            else:
+                self.points.copy_(F.normalize(features, dim=1))
 
-    def target_terms(self, logits: Tensor, batch: Batch) -> Terms:
-        p = logits.softmax(1)
+    def second_neighbours(self, features: Tensor, index: Tensor) -> Tensor:
+        if self.problem.frozen:
+            return self.neighbours[index]
+        self.points[from_all_ranks(index)] = from_all_ranks(F.normalize(features, dim=1))
+        near = nearest_others(self.points, FIRST_HOP, index)
+        return nearest_others(self.points, SECOND_HOP, near.flatten()).view(len(index), -1)
+
+    def target_terms(self, target: Output, batch: Batch) -> Terms:
+        p = target.logits.softmax(1)
         self.bank[from_all_ranks(batch.target_index)] = from_all_ranks(p)
-        around = self.bank[self.neighbours[batch.target_index]].sum(1)
+        around = self.bank[self.second_neighbours(target.features, batch.target_index)].sum(1)
         return {
             "power": -self.settings.power_weight * p.pow(self.settings.power).sum(1).mean(),
             "neighbours": -self.settings.neighbour_weight * (p * around).sum(1).mean(),

@@ -1,15 +1,17 @@
 """What a method is: extra modules, and named loss terms for a batch. The engine does the rest."""
 
 import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
 from pda_cli.methods.settings import Settings
-from pda_cli.models.layers import Dropout, FixedNorm, Standardise
+from pda_cli.methods.solvers.optimisers import Groups, named_optimiser
+from pda_cli.models.layers import Dropout, FixedNorm, Standardise, initialised
 from pda_cli.models.network import Head, Network, Output
 from pda_cli.runs.record import Record
 
@@ -28,6 +30,7 @@ class Problem:
     frozen: bool  # `head` tuning: the features never change
     static: bool  # a step must keep fixed shapes and read nothing back from the device
     views: tuple[int, ...] = ()  # the width of each backbone's part of the features
+    started: bool = False  # the network starts from an earlier run's
 
     @classmethod
     def of(cls, record: Record) -> "Problem":
@@ -39,6 +42,7 @@ class Problem:
             frozen=record.frozen,
             static=record.device != "cpu" or record.world_size > 1 or record.settings["compile"],
             views=tuple(view.width for view in record.backbone.views),
+            started=record.start is not None,
         )
 
     @property
@@ -57,6 +61,13 @@ class Stage:
     refreshes: int = 0  # how many times `refresh` is called, evenly, the first before the first step
 
 
+class ExtraView(NamedTuple):
+    """Another crop of each image of a domain, put through a transform."""
+
+    transform: Callable[[Tensor], Tensor]  # of one uint8 image, 3 × size × size, as torchvision's v2 transforms are
+    domain: Literal["source", "target", "both"] = "target"
+
+
 class Batch(NamedTuple):
     inputs: Tensor  # the source's rows, then the target's: images, or cached features
     labels: Tensor  # of the source's rows
@@ -64,6 +75,7 @@ class Batch(NamedTuple):
     target_index: Tensor
     progress: Tensor  # from 0 to 1 over the stage, on the device so that nothing recompiles
     stage: str
+    views: Mapping[str, Tensor] = {}  # what `extra_views` asked for, normalised
 
     @property
     def n_source(self) -> int:
@@ -76,7 +88,9 @@ class Domains(Protocol):
     source_labels: Tensor
     names: Tensor | None  # with an image-text backbone, each class name's embedding, laid out as features are
 
-    def source(self, *fields: Field) -> list[Tensor]: ...
+    def source(self, *fields: Field, most: int | None = None) -> list[Tensor]:
+        """With `most`, only that many of the first images, which are a fair sample."""
+
     def target(self, *fields: Field) -> list[Tensor]: ...
 
 
@@ -87,6 +101,14 @@ class Method(nn.Module):
     revision: ClassVar[int] = 1  # raise it when a change alters results, so that old runs are not reused
     plain_head: ClassVar[bool] = True  # whether a pretrained linear classifier can serve as its head
     names_only: ClassVar[bool] = False  # it learns from no image, so it needs a frozen image-text backbone
+
+    # A plug-in does not inherit these four, because its own code may make them untrue.
+    replayable: ClassVar[bool] = True  # a step reads nothing back and keeps no Python state, so a GPU may replay it
+    source_free: ClassVar[bool] = False  # started from an earlier run, it needs no source images
+    ignores: ClassVar[Mapping[str, set[str]]] = {}  # the settings that have no effect, in "head", "full" or "any" mode
+    # The settings that its first stage does not read. Giving them says that the stage trains only the network, and
+    # only on the source, so that a sweep's runs can share it.
+    adapting_settings: ClassVar[set[str] | None] = None
 
     def __init__(self, network: Network, settings: Settings, problem: Problem) -> None:
         super().__init__()
@@ -101,21 +123,47 @@ class Method(nn.Module):
         return inspect.get_annotations(owner, eval_str=True)["settings"]
 
     @classmethod
+    def recipe_for(cls, classes: int, frozen: bool) -> dict[str, Any]:
+        """Those of its settings that follow from the number of source classes."""
+        return {}
+
+    @classmethod
+    def extra_views(cls, settings: Any) -> dict[str, ExtraView]:
+        """Augmented views for `batch.views`. They need full tuning."""
+        return {}
+
+    @classmethod
     def build_network(cls, backbone: nn.Module | None, settings: Settings, problem: Problem) -> Network:
         standardise = Standardise(problem.widths, settings.feature_norm) if settings.feature_norm else None
-        network = Network(backbone, standardise, cls.build_head(settings, problem))
-        return network.to(memory_format=torch.channels_last)
+        return Network(backbone, standardise, cls.build_head(settings, problem))
 
     @classmethod
     def build_head(cls, settings: Settings, problem: Problem) -> Head:
         encoder, width = linear_encoder(settings, problem)
-        return Head(encoder, nn.Linear(width, problem.classes), width)
+        return Head(encoder, initialised(nn.Linear(width, problem.classes), settings.layer_init), width)
 
     def setup(self) -> None:
         """Make the method's own modules and buffers."""
 
     def stages(self) -> list[Stage]:
         return [Stage("adapt", self.settings.steps)]
+
+    def parameter_groups(self) -> Groups:
+        """As `torch.optim` takes them: the backbone's, the head's, then the method's own. The schedule scales each."""
+        network, settings = self.network, self.settings
+        pretrained = set(network.backbone.parameters()) if network.backbone else set()
+        if pretrained and settings.pretrained_classifier:
+            pretrained |= set(network.head.classifier.parameters())
+        whole, parts = set(network.parameters()), ([], [], [])  # type: ignore[var-annotated]
+        for parameter in self.parameters():
+            if parameter.requires_grad:
+                parts[0 if parameter in pretrained else 1 if parameter in whole else 2].append(parameter)
+        multiples = settings.backbone_lr, 1.0, settings.extra_lr
+        return [{"params": part, "lr": k * settings.lr} for part, k in zip(parts, multiples, strict=True)]
+
+    def build_optimiser(self, groups: Groups) -> torch.optim.Optimizer:
+        """Called for each stage."""
+        return named_optimiser(groups, self.settings)
 
     def begin(self, stage: Stage, domains: Domains) -> None:
         """Called once before each stage. A closed-form method does all its work here, in a stage of no steps."""
@@ -127,22 +175,34 @@ class Method(nn.Module):
         """Scalars, already weighted. The engine minimises their sum."""
         raise NotImplementedError(f"{type(self).__name__} must define losses(batch)")
 
+    def after_step(self, batch: Batch) -> None:
+        """Called with no gradient, once the optimiser has stepped."""
+
+    def scored_network(self) -> Network:
+        """The network that is scored and saved, such as a teacher."""
+        return self.network
+
     def class_weights(self) -> Tensor | None:
         """The method's own view of how much each source class matters, if it has one."""
         return None
 
     def outputs(self, batch: Batch) -> tuple[Output, Output, Output]:
-        """One pass through the network: for the whole batch, its source rows and its target rows."""
-        both = self.network(batch.inputs)
+        """The network's outputs for the whole batch, its source rows and its target rows."""
         n = batch.n_source
+        if self.settings.separate_passes and 0 < n < len(batch.inputs):
+            source, target = self.network(batch.inputs[:n]), self.network(batch.inputs[n:])
+            return Output(*map(torch.cat, zip(source, target, strict=True))), source, target
+        both = self.network(batch.inputs)
         return both, Output(*(part[:n] for part in both)), Output(*(part[n:] for part in both))
 
 
-def linear_encoder(settings: Settings, problem: Problem) -> tuple[nn.Sequential, int]:
+def linear_encoder(settings: Settings, problem: Problem, deviation: float = 0.005) -> tuple[nn.Sequential, int]:
     """The usual bottleneck, and its width."""
     encoder = nn.Sequential(Dropout(settings.dropout))
     if settings.bottleneck:
-        encoder.append(nn.Linear(problem.width, settings.bottleneck))
+        encoder.append(initialised(nn.Linear(problem.width, settings.bottleneck), settings.layer_init, deviation))
+        if settings.bottleneck_norm:
+            encoder.extend([nn.BatchNorm1d(settings.bottleneck), nn.ReLU()])
     if settings.radius:
         encoder.append(FixedNorm(settings.radius))
     return encoder, settings.bottleneck or problem.width
@@ -155,4 +215,16 @@ def from_all_ranks(rows: Tensor) -> Tensor:
         return rows
     parts = [torch.empty_like(rows) for _ in range(dist.get_world_size())]
     dist.all_gather(parts, rows.contiguous())
+    return torch.cat(parts)
+
+
+def whole_batch(rows: Tensor) -> Tensor:
+    """Every process's rows, for a loss that compares images, which each process then computes alike.
+
+    The gradient reaches this process's rows alone, multiplied to make up for the averaging over processes.
+    """
+    if not dist.is_available() or not dist.is_initialized():
+        return rows
+    parts = list(from_all_ranks(rows).split(len(rows)))
+    parts[dist.get_rank()] = rows.detach() + len(parts) * (rows - rows.detach())
     return torch.cat(parts)

@@ -14,7 +14,6 @@ from pda_cli.methods.base import Batch, Terms
 from pda_cli.methods.iwan import IwanSettings
 from pda_cli.methods.losses import domain_loss, entropy, importance, weighted_cross_entropy
 from pda_cli.methods.revgrad import RevGrad
-from pda_cli.models.layers import mlp
 
 
 def one_vs_rest(logits: Tensor, labels: Tensor) -> Tensor:
@@ -31,7 +30,7 @@ class Etn(RevGrad):
 
     def setup(self) -> None:
         super().setup()
-        self.auxiliary = mlp(self.network.head.width, self.settings.discriminator, self.problem.classes)
+        self.auxiliary = self.build_discriminator(self.problem.classes)
 
     def losses(self, batch: Batch) -> Terms:
         both, source, target = self.outputs(batch)

@@ -10,7 +10,6 @@ from pda_cli.methods.base import Batch, Terms
 from pda_cli.methods.losses import domain_loss, entropy, importance
 from pda_cli.methods.revgrad import RevGrad
 from pda_cli.methods.settings import AdversarialSettings, Weight
-from pda_cli.models.layers import mlp
 
 
 class IwanSettings(AdversarialSettings):
@@ -23,7 +22,7 @@ class Iwan(RevGrad):
 
     def setup(self) -> None:
         super().setup()
-        self.watcher = mlp(self.network.head.width, self.settings.discriminator)
+        self.watcher = self.build_discriminator()
 
     def losses(self, batch: Batch) -> Terms:
         both, source, target = self.outputs(batch)

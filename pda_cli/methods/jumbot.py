@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from pda_cli.methods.base import Batch, Method, Terms
+from pda_cli.methods.base import Batch, Method, Terms, from_all_ranks, whole_batch
 from pda_cli.methods.settings import Positive, Settings, Weight
 from pda_cli.methods.solvers.transport import transport_plan
 
@@ -21,15 +21,18 @@ class TransportSettings(Settings):
 
 class TransportMethod(Method):
     settings: TransportSettings
+    replayable = False  # the plan is solved on the host
+    ignores = {"any": {"extra_lr"}}
 
     def plan(self, cost: Tensor, progress: Tensor) -> Tensor:
         raise NotImplementedError
 
     def losses(self, batch: Batch) -> Terms:
         _, source, target = self.outputs(batch)
-        settings, a, b = self.settings, source.embedding, target.embedding
+        settings, a, b = self.settings, whole_batch(source.embedding), whole_batch(target.embedding)
         distance = a.square().sum(1)[:, None] + b.square().sum(1) - 2 * a @ b.T
-        cost = settings.feature_cost * distance - settings.label_cost * target.logits.log_softmax(1).T[batch.labels]
+        log_p = whole_batch(target.logits).log_softmax(1).T[from_all_ranks(batch.labels)]
+        cost = settings.feature_cost * distance - settings.label_cost * log_p
         return {
             "source": F.cross_entropy(source.logits, batch.labels),
             "transport": settings.transport_weight * (self.plan(cost.detach(), batch.progress) * cost).sum(),

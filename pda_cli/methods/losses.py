@@ -60,7 +60,7 @@ def mmd(gram: Tensor, n_source: int) -> Tensor:
     distances = (norms[:, None] + norms[None] - 2 * gram).clamp_min(0)
     n = len(gram)
     bandwidth = (distances.detach().sum() / (n * (n - 1))).clamp_min(1e-8)  # identical rows would give 0/0
-    scales = torch.logspace(-2, 2, 5, base=2, dtype=gram.dtype, device=gram.device)
+    scales = torch.arange(-2, 3, dtype=gram.dtype, device=gram.device).exp2()
     kernel = torch.exp(distances / (-bandwidth * scales[:, None, None])).sum(0)
     source = domain_labels(gram, n_source)
     sign = source / n_source - (1 - source) / (n - n_source)

@@ -1,7 +1,7 @@
 """RevGrad, also called DANN (Ganin et al., JMLR 2016): one discriminator behind gradient reversal."""
 
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from pda_cli.methods.base import Batch, Method, Terms
 from pda_cli.methods.losses import domain_loss, ramp, reverse_gradient
@@ -13,7 +13,11 @@ class RevGrad(Method):
     settings: AdversarialSettings
 
     def setup(self) -> None:
-        self.discriminator = mlp(self.network.head.width, self.settings.discriminator)
+        self.discriminator = self.build_discriminator()
+
+    def build_discriminator(self, outputs: int = 1) -> nn.Module:
+        settings, width = self.settings, self.network.head.width
+        return mlp(width, settings.discriminator, outputs, init=settings.layer_init, norm=settings.discriminator_norm)
 
     def reversed(self, embedding: Tensor, batch: Batch) -> Tensor:
         return reverse_gradient(embedding, self.settings.reversal * ramp(batch.progress, self.settings.ramp))

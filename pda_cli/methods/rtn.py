@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import nn
 
 from pda_cli.methods.base import Batch, Method, Problem, Terms
-from pda_cli.methods.dan import DanSettings
+from pda_cli.methods.dan import DanSettings, both_domains
 from pda_cli.methods.losses import entropy, mmd, ramp
 from pda_cli.methods.settings import Positive, Settings, Weight
 from pda_cli.models.network import Head
@@ -38,12 +38,13 @@ class Rtn(Method):
             nn.init.normal_(weight, std=0.01)
 
     def losses(self, batch: Batch) -> Terms:
-        both, source, target = self.outputs(batch)
+        _, source, target = self.outputs(batch)
         settings = self.settings
+        (h, n), (z, _) = both_domains(source.embedding, target.embedding), both_domains(source.logits, target.logits)
         # (h ⊗ z) · (h' ⊗ z') = (h · h')(z · z'), so the outer products are never built.
-        gram = (both.embedding @ both.embedding.T) * (both.logits @ both.logits.T)
+        gram = (h @ h.T) * (z @ z.T)
         return {
             "source": F.cross_entropy(source.logits + self.residual(source.logits), batch.labels),
             "entropy": settings.entropy_weight * ramp(batch.progress, settings.ramp) * entropy(target.logits).mean(),
-            "mmd": settings.mmd_weight * mmd(gram, batch.n_source),
+            "mmd": settings.mmd_weight * mmd(gram, n),
         }

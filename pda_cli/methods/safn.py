@@ -7,15 +7,16 @@ from torch import Tensor, nn
 
 from pda_cli.methods.base import Batch, Method, Problem, Terms, linear_encoder
 from pda_cli.methods.losses import entropy
-from pda_cli.methods.settings import Settings, Weight
-from pda_cli.models.layers import Dropout
+from pda_cli.methods.settings import Positive, Settings, Weight
+from pda_cli.methods.solvers.optimisers import Groups
+from pda_cli.models.layers import Dropout, initialised
 from pda_cli.models.network import Head
 
 
-def norm_loss(embedding: Tensor) -> Tensor:
-    """Asks each row to be one unit longer than it is. The value is always 1; only the gradient matters."""
+def norm_loss(embedding: Tensor, stride: float) -> Tensor:
+    """Asks each row to be `stride` longer than it is. The value never changes; only the gradient matters."""
     length = torch.linalg.vector_norm(embedding, dim=1)
-    return (length - length.detach() - 1).square().mean()
+    return (length - length.detach() - stride).square().mean()
 
 
 class NormKeepingDropout(Dropout):
@@ -26,6 +27,8 @@ class NormKeepingDropout(Dropout):
 
 
 class SafnSettings(Settings):
+    separate_passes: bool = Field(True, description="batch-normalise each domain by its own statistics")
+    norm_stride: Positive = Field(1.0, description="Δr, how much longer each embedding is asked to be")
     norm_weight: Weight = Field(0.05, description="the weight of each domain's norm term")
     entropy_weight: Weight = Field(0.1, description="the weight of the target's entropy")
 
@@ -33,18 +36,24 @@ class SafnSettings(Settings):
 class Safn(Method):
     settings: SafnSettings
     plain_head = False
+    ignores = {"any": {"extra_lr"}}
 
     @classmethod
     def build_head(cls, settings: Settings, problem: Problem) -> Head:
-        encoder, width = linear_encoder(settings, problem)
+        encoder, width = linear_encoder(settings, problem, deviation=0.01)
         encoder.extend([nn.BatchNorm1d(width), nn.ReLU(), NormKeepingDropout(0.5)])
-        return Head(encoder, nn.Linear(width, problem.classes), width)
+        return Head(encoder, initialised(nn.Linear(width, problem.classes), settings.layer_init), width)
+
+    def parameter_groups(self) -> Groups:
+        backbone, *rest = super().parameter_groups()
+        return [backbone | {"momentum": 0.0, "nesterov": False}, *rest]  # as the authors' SGD has it
 
     def losses(self, batch: Batch) -> Terms:
-        # A pass for each domain, as in the authors' code, so each is normalised by its own batch statistics.
-        source, target = self.network(batch.inputs[: batch.n_source]), self.network(batch.inputs[batch.n_source :])
+        _, source, target = self.outputs(batch)
+        stride = self.settings.norm_stride
+        norms = norm_loss(source.embedding, stride) + norm_loss(target.embedding, stride)
         return {
             "source": F.cross_entropy(source.logits, batch.labels),
-            "norm": self.settings.norm_weight * (norm_loss(source.embedding) + norm_loss(target.embedding)),
+            "norm": self.settings.norm_weight * norms,
             "entropy": self.settings.entropy_weight * entropy(target.logits).mean(),
         }

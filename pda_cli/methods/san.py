@@ -19,7 +19,8 @@ from pda_cli.methods.base import Batch, Terms, from_all_ranks
 from pda_cli.methods.losses import domain_labels, entropy, ramp
 from pda_cli.methods.revgrad import RevGrad
 from pda_cli.methods.settings import AdversarialSettings, Positive, Weight
-from pda_cli.models.discriminators import ClassDiscriminators
+from pda_cli.methods.solvers.optimisers import Groups, LazySgd
+from pda_cli.models.discriminators import ClassDiscriminators, StackedLinear
 from pda_cli.models.network import Output
 
 MOST_WEIGHT = 32  # of a class. The release cannot pass it on Office-31
@@ -46,14 +47,22 @@ class SanSettings(AdversarialSettings):
 class San(RevGrad):
     settings: SanSettings
     revision = 2
+    ignores = {"any": {"discriminator_norm"}}
     target_mass: Tensor  # each class's probability, summed over every target image seen so far
 
     def setup(self) -> None:
         problem, settings = self.problem, self.settings
-        self.discriminators = ClassDiscriminators(
-            problem.classes, self.network.head.width, settings.discriminator, not problem.static, settings.threshold
-        )
+        shape = problem.classes, self.network.head.width, settings.discriminator
+        routed = not problem.static
+        self.discriminators = ClassDiscriminators(*shape, routed, settings.threshold, init=settings.layer_init)
         self.register_buffer("target_mass", torch.zeros(problem.classes))
+
+    def build_optimiser(self, groups: Groups) -> torch.optim.Optimizer:
+        if self.problem.static or self.settings.optimizer != "sgd":
+            return super().build_optimiser(groups)
+        banks = [module for module in self.modules() if isinstance(module, ClassDiscriminators) and module.routed]
+        stacks = [layer for bank in banks for layer in bank.hidden if isinstance(layer, StackedLinear)]
+        return LazySgd(groups, self.settings, stacks)
 
     def losses(self, batch: Batch) -> Terms:
         both, source, target = self.outputs(batch)
@@ -86,12 +95,16 @@ class San(RevGrad):
 class SanEntropy(San):
     """SAN without the entropy term."""
 
+    ignores = {"any": {"discriminator_norm", "entropy_weight"}}
+
     def losses(self, batch: Batch) -> Terms:
         return {name: term for name, term in super().losses(batch).items() if name != "entropy"}
 
 
 class SanSelective(San):
     """SAN without the selective mechanism: one unweighted discriminator, and the entropy term."""
+
+    ignores = {"any": {"weighting", "sharpness", "threshold"}}
 
     def setup(self) -> None:
         RevGrad.setup(self)

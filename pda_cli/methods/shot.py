@@ -3,15 +3,16 @@
 Train on the source, fix the classifier, then adapt the encoder on the target alone.
 """
 
+import math
+
 import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from pda_cli.methods.adda import TwoStageSettings
 from pda_cli.methods.base import Batch, Domains, Method, Problem, Stage, Terms, linear_encoder
 from pda_cli.methods.losses import entropy
-from pda_cli.methods.settings import Count, Settings, Share, Weight
+from pda_cli.methods.settings import Count, Settings, Share, TwoStageSettings, Weight
 from pda_cli.models.layers import UnitLinear
 from pda_cli.models.network import Head, without_training
 
@@ -36,26 +37,42 @@ class ShotSettings(TwoStageSettings):
     entropy_weight: Weight = Field(1.0, description="the weight of the target's entropy")
     min_count: int = Field(10, ge=0, description="a class needs more predictions than this to be a pseudo-label")
     refreshes: Count = Field(15, description="how many times the pseudo-labels are set")
+    source_epochs: int = Field(0, ge=0, description="end the source stage after this many passes; 0 sets no limit")
+    target_epochs: int = Field(0, ge=0, description="end the adapting stage after this many passes; 0 sets no limit")
 
 
 class Shot(Method):
     settings: ShotSettings
     pseudo_labels: Tensor
     plain_head = False
+    source_free = True
+    ignores = {"any": {"extra_lr", "separate_passes"}}
+    adapting_settings = {"pseudo_weight", "entropy_weight", "min_count", "refreshes", "target_epochs"}
 
     @classmethod
     def build_head(cls, settings: Settings, problem: Problem) -> Head:
         encoder, width = linear_encoder(settings, problem)
-        return Head(encoder.append(nn.BatchNorm1d(width)), UnitLinear(width, problem.classes, gain=True), width)
+        classifier = UnitLinear(width, problem.classes, gain=True)
+        if settings.layer_init != "torch":  # under the authors' weight norm, their scheme reaches only the bias
+            classifier.gain = nn.Parameter(classifier.weight.detach().norm(dim=1, keepdim=True))
+            nn.init.zeros_(classifier.bias)
+        return Head(encoder.append(nn.BatchNorm1d(width)), classifier, width)
 
     def setup(self) -> None:
         self.register_buffer("pseudo_labels", torch.zeros(self.problem.n_target, dtype=torch.long))
 
     def stages(self) -> list[Stage]:
-        first, second = self.settings.stage_steps()
+        settings, problem = self.settings, self.problem
+
+        def limited(steps: int, epochs: int, images: int) -> int:
+            return min(steps, epochs * math.ceil(images / settings.batch_size)) if epochs else steps
+
+        first, second = settings.stage_steps(problem.started)
+        first = limited(first, settings.source_epochs, problem.n_source)
+        second = limited(second, settings.target_epochs, problem.n_target)
         return [
             Stage("source", first, target=False),
-            Stage("adapt", second, source=False, refreshes=self.settings.refreshes),
+            Stage("adapt", second, source=False, refreshes=settings.refreshes),
         ]
 
     def refresh(self, progress: float, domains: Domains) -> None:

@@ -6,6 +6,8 @@ from pda_cli.methods.base import Batch, Method, Stage, Terms
 
 
 class SourceOnly(Method):
+    ignores = {"any": {"extra_lr", "full_trust", "separate_passes"}}
+
     def stages(self) -> list[Stage]:
         return [Stage("source", self.settings.steps, target=False)]
 

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from pda_cli.methods.base import Domains, Method, Problem, Stage
-from pda_cli.methods.settings import Settings
+from pda_cli.methods.settings import STEPPING, Settings
 from pda_cli.models.layers import unit_views
 from pda_cli.models.network import Head
 
@@ -22,6 +22,7 @@ class UnitViews(nn.Module):
 class ZeroShot(Method):
     plain_head = False
     names_only = True
+    ignores = {"any": STEPPING}
 
     @classmethod
     def build_head(cls, settings: Settings, problem: Problem) -> Head:

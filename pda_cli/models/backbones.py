@@ -1,7 +1,7 @@
 """Building a view's network, and knowing which weights it holds."""
 
 import hashlib
-import logging
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,20 +18,27 @@ from pda_cli.runs.record import View
 
 IMAGENET_PREPROCESSING = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
+POSITIONS = re.compile("pos_embed|positional_embedding|rel_pos|relative_position")
+
 
 class Built(NamedTuple):
     module: nn.Module  # from images to features
     preprocessing: dict[str, Any]  # fields of a View
     classifier: nn.Module | None = None  # the pretrained one
     image_text: nn.Module | None = None  # both towers
+    resized: bool = False  # its position embeddings were resampled for another image size
 
 
-def identify(name: str, image_size: int, weights: Path | None = None) -> View:
+def identify(name: str, image_size: int, weights: Path | None = None, download: bool = True) -> View:
     """The answer is noted on disk, so that a run on cached features never imports timm or asks the network."""
     note = _note_path(name, image_size, weights)
     try:
         return View.model_validate(read_json(note))
     except (FileNotFoundError, ValueError):
+        if not download and not weights and name != SMALL_CNN:
+            _check_name(TIMM_NAMES.get(name, name))
+            unknown = {"weights_file": None, "digest": "", "width": 1, "has_classifier": True}
+            return View.model_validate({"name": name, "image_size": image_size, **unknown, **IMAGENET_PREPROCESSING})
         if name in DOWNLOAD_MEGABYTES and not weights:
             say(f"Loading {name}. Its first use downloads {DOWNLOAD_MEGABYTES[name]} MB.")
         view = _describe(name, image_size, weights, _pretrained(name, image_size, weights, None))
@@ -43,7 +50,8 @@ def load(view: View) -> Built:
     """The network with the weights that were recorded."""
     weights = Path(view.weights_file) if view.weights_file else None
     built = _pretrained(view.name, view.image_size, weights, view.text)
-    if _digest(built) != view.digest:
+    # Format 1's digests cover resampled tensors too.
+    if view.digest != _digest(built) and view.digest != _digest(built._replace(resized=False)):
         _note_path(view.name, view.image_size, weights).unlink(missing_ok=True)
         raise PdaError(f"The weights of {view.name} are no longer the ones that were recorded. Train again.")
     return built
@@ -62,12 +70,11 @@ def _existing(weights: Path) -> Path:
 
 def _note_path(name: str, image_size: int, weights: Path | None) -> Path:
     origin = [str(weights.absolute()), file_digest(_existing(weights))] if weights else None
-    return cache_home() / "views" / f"{fingerprint([name, image_size, origin])[:24]}.json"
+    return cache_home() / "views" / f"{fingerprint([name, image_size, origin, list(View.model_fields)])[:24]}.json"
 
 
 def _pretrained(name: str, image_size: int, weights: Path | None, text: bool | None) -> Built:
     """With `text` unknown, the hub is asked."""
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # its advice on tokens is not the user's concern
     state = _read_weights(_existing(weights)) if weights else None
     try:
         return _create(name, image_size, image_text.is_image_text(name) if text is None else text, state, True)
@@ -97,14 +104,18 @@ def _describe(name: str, image_size: int, weights: Path | None, built: Built) ->
         width=width,
         has_classifier=isinstance(built.classifier, nn.Linear) and built.classifier.weight.shape == (1000, width),
         text=built.image_text is not None,
+        transformer=any("Attention" in type(layer).__name__ for layer in built.module.modules()),
+        file_digest=file_digest(weights) if weights else None,
         **built.preprocessing,
     )
 
 
 def _digest(built: Built) -> str:
+    """It leaves out what was computed on loading, whose last bits depend on the processor."""
     digest = hashlib.sha256()
     for key, tensor in sorted((built.image_text or built.module).state_dict().items()):
-        digest.update(key.encode() + tensor.numpy().tobytes())
+        if not (built.resized and POSITIONS.search(key)):
+            digest.update(key.encode() + tensor.numpy().tobytes())
     return digest.hexdigest()
 
 
@@ -140,7 +151,12 @@ def _create(name: str, image_size: int, text: bool, state: dict[str, Tensor] | N
 def _open_clip(name: str, image_size: int, state: dict[str, Tensor] | None, pretrained: bool) -> Built:
     model = image_text.create(name, image_size, state, pretrained)
     preprocessing = {key: model.visual.preprocess_cfg[key] for key in ("mean", "std", "interpolation")}
-    return Built(model.visual, preprocessing | {"crop": 1.0}, image_text=model)
+    return Built(
+        model.visual,
+        preprocessing | {"crop": 1.0},
+        image_text=model,
+        resized=image_text.native_size(name) != image_size,
+    )
 
 
 def _small_cnn() -> nn.Module:
@@ -163,14 +179,22 @@ def _alexnet(state: dict[str, Tensor] | None, pretrained: bool) -> Built:
     return Built(model, IMAGENET_PREPROCESSING, model.classifier.pop(6))
 
 
+def _check_name(name: str) -> None:
+    import timm
+
+    if ":" in name or name == "alexnet":
+        return
+    if not timm.is_model(name) or ("." in name and name not in timm.list_pretrained()):
+        known = [*timm.list_pretrained(), *timm.list_models(), *SPELLINGS, "alexnet", SMALL_CNN]
+        raise UsageError(f"Unknown backbone {name!r}; the nearest is {nearest(name, known)!r}.")
+
+
 def _timm(name: str, image_size: int, state: dict[str, Tensor] | None, pretrained: bool) -> Built:
     import timm
 
+    _check_name(name)
     options: dict[str, Any] = {}
     if ":" not in name:
-        if not timm.is_model(name) or ("." in name and name not in timm.list_pretrained()):
-            known = [*timm.list_pretrained(), *timm.list_models(), *SPELLINGS, "alexnet", SMALL_CNN]
-            raise UsageError(f"Unknown backbone {name!r}; the nearest is {nearest(name, known)!r}.")
         config = timm.models.get_pretrained_cfg(name)
         if config and config.fixed_input_size:
             options["img_size"] = image_size
@@ -190,4 +214,5 @@ def _timm(name: str, image_size: int, state: dict[str, Tensor] | None, pretraine
         classifier = None if classifier is None else model.get_classifier()
     model.reset_classifier(0)
     preprocessing = {key: model.pretrained_cfg[key] for key in ("mean", "std", "interpolation")}
-    return Built(model, preprocessing | {"crop": min(1.0, model.pretrained_cfg["crop_pct"])}, classifier)
+    preprocessing["crop"] = min(1.0, model.pretrained_cfg["crop_pct"])
+    return Built(model, preprocessing, classifier, resized=model.pretrained_cfg["input_size"][-1] != image_size)

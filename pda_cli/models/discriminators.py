@@ -7,21 +7,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pda_cli.models.layers import Dropout
+from pda_cli.models.layers import Dropout, Init, last_deviation, start
 
 
 class StackedLinear(nn.Module):
     """K linear layers of one shape."""
 
-    def __init__(self, count: int, inputs: int, outputs: int) -> None:
+    def __init__(self, count: int, inputs: int, outputs: int, init: Init = "torch", deviation: float = 0.01) -> None:
         super().__init__()
         bound = inputs**-0.5  # as nn.Linear
         self.weight = nn.Parameter(torch.empty(count, inputs, outputs).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(count, outputs).uniform_(-bound, bound))
-        # The routed kernel leaves its gradients on these slices of `weight`, so that idle layers cost nothing.
-        self.used: dict[int, Tensor] = {}
-        # The optimiser sets this, to apply the steps that a layer missed while it was idle.
-        self.catch_up: Callable[[list[int]], None] = lambda layers: None
+        start(self.weight, self.bias, init, inputs, outputs, deviation)
+        # A lazy optimiser sets this. It gives those layers' weights as tensors of their own, so idle ones cost nothing.
+        self.lend: Callable[[list[int]], list[Tensor]] | None = None
 
     def forward(self, x: Tensor) -> Tensor:
         """Every layer on its own rows: K × n × inputs."""
@@ -29,12 +28,8 @@ class StackedLinear(nn.Module):
 
     def routed(self, x: Tensor, owner: Tensor, layers: list[int], counts: list[int]) -> Tensor:
         """Row i through layer `owner[i]`. The rows are sorted by owner, `counts[j]` of them for `layers[j]`."""
-        self.catch_up(layers)
-        weight = self.weight.detach()
-        for k in layers:
-            if k not in self.used:
-                self.used[k] = weight[k].requires_grad_()
-        products = [rows @ self.used[k] for k, rows in zip(layers, x.split(counts), strict=True)]
+        weights = self.lend(layers) if self.lend else self.weight[layers].unbind()
+        products = [rows @ weight for weight, rows in zip(weights, x.split(counts), strict=True)]
         return torch.cat(products) + self.bias.index_select(0, owner)
 
 
@@ -53,11 +48,12 @@ class ClassDiscriminators(nn.Module):
         routed: bool,
         threshold: float = 1e-4,
         dropout: float = 0.5,
+        init: Init = "torch",
     ) -> None:
         super().__init__()
         sizes = [width, *hidden]
-        self.hidden = nn.ModuleList(StackedLinear(classes, a, b) for a, b in pairwise(sizes))
-        self.last = StackedLinear(classes, sizes[-1], 1)
+        self.hidden = nn.ModuleList(StackedLinear(classes, a, b, init) for a, b in pairwise(sizes))
+        self.last = StackedLinear(classes, sizes[-1], 1, init, last_deviation(hidden))
         self.dropout = Dropout(dropout)
         self.routed = routed
         self.threshold = threshold

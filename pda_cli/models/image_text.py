@@ -23,6 +23,13 @@ def is_image_text(name: str) -> bool:
         return False
 
 
+def native_size(name: str) -> object:
+    """The size that it was trained at."""
+    import open_clip
+
+    return open_clip.get_model_config(name)["vision_cfg"].get("image_size", 224)
+
+
 def create(name: str, image_size: int, state: dict[str, Tensor] | None, pretrained: bool) -> Any:
     import open_clip
 

@@ -2,10 +2,32 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import Literal, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+Init = Literal["torch", "normal", "xavier", "kaiming"]
+L = TypeVar("L", bound=nn.Linear)
+
+
+def start(weight: Tensor, bias: Tensor, init: Init, inputs: int, outputs: int, deviation: float) -> None:
+    """Draw normal weights, as each authors' code does, and zero the bias. `torch` leaves them as they are."""
+    if init != "torch":
+        deviations = {"normal": deviation, "xavier": (2 / (inputs + outputs)) ** 0.5, "kaiming": (2 / inputs) ** 0.5}
+        nn.init.normal_(weight, std=deviations[init])
+        nn.init.zeros_(bias)
+
+
+def initialised(layer: L, init: Init, deviation: float = 0.01) -> L:
+    start(layer.weight, layer.bias, init, layer.in_features, layer.out_features, deviation)
+    return layer
+
+
+def last_deviation(hidden: Sequence[int]) -> float:
+    """Where the last layer of a discriminator starts with `normal`, in SAN's and PADA's code."""
+    return 0.3 if len(hidden) > 1 else 0.01
 
 
 class Dropout(nn.Module):
@@ -68,19 +90,27 @@ class Standardise(nn.Module):
 
 
 class UnitLinear(nn.Linear):
-    """A linear layer whose weight rows have length 1, times a learned gain if one is asked for."""
+    """A linear layer whose weight rows have length 1, times a learned gain if one is asked for.
 
-    def __init__(self, width: int, classes: int, gain: bool = False) -> None:
+    With a `bound`, the bias is bound · tanh(b).
+    """
+
+    def __init__(self, width: int, classes: int, gain: bool = False, bound: float = 0.0) -> None:
         super().__init__(width, classes)
         self.gain = nn.Parameter(torch.ones(classes, 1)) if gain else None
+        self.bound = bound
 
     def forward(self, x: Tensor) -> Tensor:
-        weight = F.normalize(self.weight, dim=1)
-        return F.linear(x, weight if self.gain is None else self.gain * weight, self.bias)
+        weight, bias = F.normalize(self.weight, dim=1), self.bound * self.bias.tanh() if self.bound else self.bias
+        return F.linear(x, weight if self.gain is None else self.gain * weight, bias)
 
 
-def mlp(width: int, hidden: Sequence[int], outputs: int = 1, dropout: float = 0.5) -> nn.Sequential:
-    """The usual domain discriminator: ReLU and dropout after each hidden layer, and logits out."""
-    sizes = [width, *hidden]
-    layers = [layer for a, b in pairwise(sizes) for layer in (nn.Linear(a, b), nn.ReLU(), Dropout(dropout))]
-    return nn.Sequential(*layers, nn.Linear(sizes[-1], outputs))
+def mlp(
+    width: int, hidden: Sequence[int], outputs: int = 1, dropout: float = 0.5, init: Init = "torch", norm: bool = False
+) -> nn.Sequential:
+    """The usual domain discriminator: each hidden layer has a ReLU, and dropout or batch norm. It gives logits."""
+    sizes, layers = [width, *hidden], nn.Sequential()
+    for a, b in pairwise(sizes):
+        layers.append(initialised(nn.Linear(a, b), init))
+        layers.extend([nn.BatchNorm1d(b), nn.ReLU()] if norm else [nn.ReLU(), Dropout(dropout)])
+    return layers.append(initialised(nn.Linear(sizes[-1], outputs), init, last_deviation(hidden)))

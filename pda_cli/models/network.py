@@ -65,6 +65,8 @@ def without_training(module: nn.Module, x: Tensor) -> Tensor:
 
 def run_backbone(backbone: nn.Module, images: Tensor, dtype: torch.dtype) -> Tensor:
     """Only the backbone runs in half precision, so that heads and losses are always float32."""
+    if images.is_mps:  # as its weights are
+        images = images.contiguous()
     if dtype == torch.float32:
         return backbone(images)
     with torch.autocast(images.device.type, dtype):

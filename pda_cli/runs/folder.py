@@ -1,5 +1,6 @@
 """The run folder: the only thing that training and reporting share. docs/run-format.md describes its files."""
 
+import csv
 import gzip
 import json
 import os
@@ -14,7 +15,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from pda_cli.errors import PdaError, UsageError, bullets
-from pda_cli.files import locked, read_json, replacing
+from pda_cli.files import file_digest, locked, read_json, replacing
 from pda_cli.runs.record import FORMAT, Record, Result, read_record
 from pda_cli.runs.scoring import Predictions
 
@@ -22,6 +23,7 @@ RECORD, RESULT, FAILURE = "run.json", "result.json", "failure.json"
 IMAGES, METRICS, PREDICTIONS = "images.json.gz", "metrics.jsonl", "predictions.csv"
 MODEL, CHECKPOINT, EMBEDDINGS = "model.safetensors", "checkpoint.safetensors", "embeddings.npz"
 JUDGE, REVIEW = "judge.safetensors", "review.html"
+COMMAND, PLUGIN = "command.txt", "plugin"
 
 
 class DamagedRunError(PdaError):
@@ -77,6 +79,26 @@ class Run:
                 for key in ("method", "tune", "seed", "benchmark", "source", "target", "overrides")
             },
         }
+
+    def whole_file(self, name: str) -> Path:
+        """One of a finished run's files, checked against the digest that it was written with."""
+        assert self.result
+        with self._reading():
+            if name in self.result.digests and file_digest(self.path / name) != self.result.digests[name]:
+                raise ValueError(f"{name} has changed since it was written")
+        return self.path / name
+
+    def check_files(self) -> None:
+        assert self.result
+        for name in self.result.digests:
+            self.whole_file(name)
+        if not self.result.digests:  # format 1 has none
+            with (
+                self._reading(),
+                (self.path / PREDICTIONS).open(encoding="utf-8", errors="replace", newline="") as file,
+            ):
+                if sum(1 for _ in csv.reader(file)) <= self.record.n_target:
+                    raise ValueError(f"{PREDICTIONS} is cut short")
 
     def images(self) -> dict[str, dict[str, list[Any]]]:
         """For each of source, holdout and target: its paths, digests and labels, in training's order."""

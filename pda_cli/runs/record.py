@@ -1,9 +1,11 @@
 """What run.json and result.json hold, with a reader for each format that a release has stored."""
 
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt
 
+from pda_cli.errors import UsageError
 from pda_cli.files import fingerprint
 
 FORMAT = 2
@@ -30,6 +32,8 @@ class View(Stored):
     interpolation: str = "bilinear"
     crop: float = 0.875  # the share of the resized image's side that the network sees
     text: bool = False  # an open_clip model, which embeds class names too
+    transformer: bool = False  # it has attention layers, and so is fine-tuned with AdamW
+    file_digest: str | None = None  # of `weights_file`, which may hold a classifier too
 
     @property
     def side(self) -> int:
@@ -38,7 +42,7 @@ class View(Stored):
 
     def key(self) -> dict[str, Any]:
         """What decides its output. Defaults stay out, so that a new field drops no cache."""
-        return self.model_dump(exclude={"weights_file"}, exclude_defaults=True)
+        return self.model_dump(exclude={"weights_file", "transformer"}, exclude_defaults=True)
 
 
 class Backbone(Stored):
@@ -63,14 +67,33 @@ class Backbone(Stored):
     def key(self) -> list[dict[str, Any]]:
         return [view.key() for view in self.views]
 
+    def at(self, weights: Path | None) -> Self:
+        """Told where its weights are now."""
+        if weights and len(self.views) > 1:
+            raise UsageError("--weights holds one backbone's weights, and this run joins several. Leave it out.")
+        return (
+            self.of([self.views[0].model_copy(update={"weights_file": str(weights.absolute())})]) if weights else self
+        )
+
+
+class Start(Stored):
+    """The earlier run whose model a run started from."""
+
+    run: str
+    label: str  # what tables call it
+    digest: str  # of its model's file
+    settings: dict[str, Any]  # those that its network was built with
+    source_free: bool  # the new run saw no source image, and has the earlier one's judge
+
 
 class Record(Stored):
     format: int = FORMAT
     id: str
     method: str
     code: str  # a hash of the revisions and the recipe
-    plugin: str | None = None  # the digest of its file
+    plugin: str | None = None  # the digest of its file and of those that it imports
     head: str | None = None  # a built-in method that can rebuild the saved head; None if only the plug-in can
+    start: Start | None = None
     tune: str
     seed: int
     backbone: Backbone
@@ -101,10 +124,15 @@ class Record(Stored):
     def frozen(self) -> bool:
         return self.tune == "head"
 
+    @property
+    def source_free(self) -> bool:
+        return bool(self.start and self.start.source_free)
+
 
 class Result(Stored):
     seconds: StrictFloat
     evaluations: list[dict[str, StrictInt | StrictFloat | None]] = Field(min_length=1)
+    digests: dict[str, str] = {}  # SHA-256 of the model, the judge and the predictions
 
 
 def read_record(stored: dict[str, Any]) -> Record:

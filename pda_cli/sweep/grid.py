@@ -38,6 +38,7 @@ class Grid:
     tune: str | None = None
     recipe: str | None = None
     root: str | None = None
+    from_run: str | None = None
     unlabelled: bool = False
     open_set: bool = False
 
@@ -52,7 +53,8 @@ class Grid:
 
     def task_list(self) -> list[Task]:
         own = [task for name in self.benchmarks for task in BENCHMARKS[name].tasks + BENCHMARKS[name].other_tasks]
-        pairs = [_pair(task) for task in self.tasks or [t for name in self.benchmarks for t in BENCHMARKS[name].tasks]]
+        tasks = self.tasks or [task for name in self.benchmarks for task in BENCHMARKS[name].tasks]
+        pairs = [_pair(task, bool(self.from_run)) for task in tasks]
         if not pairs:
             raise UsageError(
                 "Say what to run: a preset or TOML file, --benchmark or --tasks. `pda list` shows the presets."
@@ -75,11 +77,14 @@ class Grid:
         return (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
 
 
-def _pair(task: str) -> tuple[str, str]:
-    sides = re.split(r":(?!\\)", task.replace("->", ":").replace("→", ":"))  # C:\ starts a path
-    if len(sides) != 2 or not all(side.strip() for side in sides):
+def _pair(task: str, started: bool) -> tuple[str, str]:
+    """After --from-run, `:TARGET` leaves the source to that run."""
+    if started and task.strip().startswith(":"):
+        return "", task.strip()[1:].strip()
+    side = r"\s*((?:[A-Za-z]:[\\/])?[^:]*[^:\s])\s*"  # C:\ or C:/ may start a path
+    if not (match := re.fullmatch(f"{side}:{side}", task.replace("->", ":").replace("→", ":"))):
         raise UsageError(f"A task is SOURCE:TARGET, as in amazon:webcam, not {task!r}.")
-    return sides[0].strip(), sides[1].strip()
+    return match[1], match[2]
 
 
 def _items(key: str, value: object) -> list[str]:
@@ -167,15 +172,16 @@ def _anchored(grid: Grid, folder: Path) -> Grid:
         return os.path.join(os.path.abspath(folder), os.path.expanduser(path))
 
     def domain(text: str) -> str:
-        return text if match_names([text], DOMAINS) else beside(text)
+        return text if not text or match_names([text], DOMAINS) else beside(text)
 
     methods = [beside(method) if is_plugin(method) else method for method in grid.methods]
     for method in methods:
         method_name(method)
     return replace(
         grid,
-        tasks=[":".join(map(domain, _pair(task))) for task in grid.tasks],
+        tasks=[":".join(map(domain, _pair(task, bool(grid.from_run)))) for task in grid.tasks],
         methods=methods,
         weights=grid.weights and beside(grid.weights),
         root=grid.root and beside(grid.root),
+        from_run=beside(grid.from_run) if grid.from_run and os.path.isdir(beside(grid.from_run)) else grid.from_run,
     )

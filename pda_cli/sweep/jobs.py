@@ -9,18 +9,20 @@ from pda_cli.data.digests import check_readable
 from pda_cli.engine.device import prepare
 from pda_cli.engine.feeding.features import load_names
 from pda_cli.engine.planning.plan import Planner
-from pda_cli.engine.planning.resolve import Request
-from pda_cli.engine.training.runner import execute, is_finished, plan_inputs
+from pda_cli.engine.planning.request import Request
+from pda_cli.engine.training.build import plan_inputs
+from pda_cli.engine.training.runner import Runner
 from pda_cli.errors import PdaError, unknown
 from pda_cli.files import fingerprint
 from pda_cli.methods.lookup.registry import find_method
+from pda_cli.runs.folder import find_run
 from pda_cli.sweep.grid import Grid
 
 
 @dataclass(frozen=True)
 class Job:
     request: Request
-    id: str
+    id: str  # empty if the backbone is not known yet
     title: str
     finished: bool
     threads: int
@@ -34,23 +36,29 @@ class Outcome:
     error: str | None = None
 
 
-def requests(grid: Grid) -> Iterator[Request]:
+def requests(grid: Grid, runs: Path) -> Iterator[Request]:
     """Runs on one task are neighbours, so that they share its decoded images."""
     keys = {method: list(find_method(method).cls.settings_type().model_fields) for method in grid.methods}
     known = list(dict.fromkeys(key for names in keys.values() for key in names))
     if strangers := [key for key in grid.set if key not in known]:
         raise unknown("setting for these methods", strangers[0], known)
     weights = Path(grid.weights) if grid.weights else None
+    earlier = find_run(grid.from_run, runs).path.absolute() if grid.from_run else None
     for task in grid.task_list():
         for method in grid.methods:
             for overrides in grid.settings_for(keys[method]):
                 for seed in grid.seeds:
-                    yield Request(method, task, grid.backbone, weights, grid.tune, seed, overrides, grid.recipe)
+                    yield Request(
+                        method, task, grid.backbone, weights, grid.tune, seed, overrides, grid.recipe, earlier
+                    )
 
 
-def plan_jobs(grid: Grid, planner: Planner, runs: Path, force: bool) -> list[Job]:
-    """Raises on the first mistake in the data or the settings. Requests that are the same run count once."""
-    jobs, asked = {}, list(requests(grid))
+def plan_jobs(grid: Grid, planner: Planner, runner: Runner, remote: bool = False) -> list[Job]:
+    """Raises on the first mistake in the data or the settings. Requests that are the same run count once.
+
+    `remote` GPUs may be too old for bfloat16, so a run counts as finished at either half precision.
+    """
+    jobs, asked = {}, list(requests(grid, runner.runs))
     # One mode serves the whole sweep, so by default it is `full` only if that is the default of every run.
     tune = grid.tune or ("full" if all(planner.tune(request) == "full" for request in asked) else "head")
     for request in track((replace(request, tune=tune) for request in asked), "Checking runs"):
@@ -62,8 +70,11 @@ def plan_jobs(grid: Grid, planner: Planner, runs: Path, force: bool) -> list[Job
         task = f"{record.source} → {record.target} ({classes} classes{draw})"
         title = f"{record.method}, {task}, seed {request.seed}{changed}"
         inputs = fingerprint([record.data, plan.backbone.key(), record.precision])
-        finished = not force and is_finished(plan, runs)
-        jobs[plan.id] = Job(request, plan.id, title, finished, plan.settings.threads, inputs)
+        unsure = remote and plan.device.type == "cuda" and plan.settings.precision == "auto"
+        ids = [plan.id, *(map(plan.id_at, ("bfloat16", "float16")) if unsure else ())]
+        finished = next(filter(runner.is_finished, ids), None)
+        run_id = (finished or plan.id) if plan.backbone.views[0].digest else ""
+        jobs[plan.id] = Job(request, run_id, title, bool(finished), plan.settings.threads, inputs)
     return list(jobs.values())
 
 
@@ -76,12 +87,12 @@ def load_data(jobs: list[Job], planner: Planner) -> None:
             plan_inputs(plan)
             load_names(plan.backbone, plan.record.source_classes)
         else:
-            for side in (plan.source, plan.target, plan.holdout):
+            for side in (plan.readable_source, plan.target, plan.holdout):
                 check_readable(side.paths, side.digests)
 
 
-def do_job(job: Job, planner: Planner, runs: Path, force: bool) -> Outcome:
+def do_job(job: Job, planner: Planner, runner: Runner) -> Outcome:
     try:
-        return Outcome(job, execute(planner.plan(job.request), runs, force).path)
+        return Outcome(job, runner.execute(planner.plan(job.request)).path)
     except Exception as error:  # a plug-in can raise anything, and the other runs must go on
         return Outcome(job, error=str(error) if isinstance(error, PdaError) else f"{type(error).__name__}: {error}")

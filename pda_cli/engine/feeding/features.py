@@ -82,7 +82,7 @@ def _embed_words(view: View, words: list[str]) -> Tensor:
 
 
 def for_inference(module: nn.Module) -> nn.Module:
-    """Channels-last, with each batch norm folded into its convolution."""
+    """With each batch norm folded into its convolution."""
     module.eval()
     if any(type(layer) is nn.BatchNorm2d for layer in module.modules()):
         from torch.fx.experimental.optimization import fuse
@@ -91,7 +91,7 @@ def for_inference(module: nn.Module) -> nn.Module:
             module = fuse(module)
         except Exception:  # a model that cannot be traced gives the same features, a little slower
             say("Batch norm cannot be folded in this backbone.")
-    return module.to(memory_format=torch.channels_last)
+    return module
 
 
 def _extract(
@@ -100,8 +100,8 @@ def _extract(
     if not missing:
         return
     say(f"Computing {view.name} features for {len(missing):,} images. They are cached for later runs.")
-    module = for_inference(backbones.load(view).module).to(device.place)
-    augment = Augment(view, False, device.place)
+    module = device.adopt(for_inference(backbones.load(view).module))
+    augment = Augment(view, device.place)
     # Batches have one shape, padded if need be, so an image's features never depend on its company.
     batch = np.zeros((16 if device.type == "cpu" else 128, view.side, view.side, 3), dtype=np.uint8)
     images = pixels.decode_all(

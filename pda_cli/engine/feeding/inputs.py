@@ -5,7 +5,7 @@ Each kind answers the same two calls, so the loop does not know which it has.
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from itertools import islice
 from typing import Protocol
 
 import numpy as np
@@ -17,7 +17,7 @@ from pda_cli.console import say
 from pda_cli.data.digests import check_readable
 from pda_cli.data.pixels import ahead, cores, decode, decode_all
 from pda_cli.engine.device import Device
-from pda_cli.engine.feeding.augment import Augment
+from pda_cli.engine.feeding.augment import Augment, Transform
 from pda_cli.engine.feeding.features import load_features
 from pda_cli.models.layers import Standardise
 from pda_cli.runs.record import Backbone, View
@@ -25,11 +25,12 @@ from pda_cli.runs.record import Backbone, View
 HOST_PIXEL_BYTES = 3 * 2**30
 PREFETCH = 3  # batches
 Rows = range | list[int]
+Views = dict[str, tuple[slice, Transform]]  # further views of a batch: the rows of each, and its transform
 
 
 class Inputs(Protocol):
-    def training(self, batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
-        """Augmented inputs for each array of indices. Random numbers are drawn only as each is asked for."""
+    def training(self, batches: Iterable[np.ndarray], views: Views) -> Iterator[list[Tensor]]:
+        """For each array of indices, its augmented inputs and then its views. Nothing is drawn until asked for."""
 
     def in_order(self, rows: Rows) -> Iterator[Tensor]:
         """Unaugmented inputs, in chunks."""
@@ -46,7 +47,8 @@ def _image_chunk(device: Device) -> int:
 def _room(device: Device) -> float:
     """Bytes of inputs that may be kept on the device."""
     if device.type == "cuda":
-        return 0.4 * torch.cuda.mem_get_info(device.place)[0]
+        cached = torch.cuda.memory_reserved(device.place) - torch.cuda.memory_allocated(device.place)
+        return 0.4 * (torch.cuda.mem_get_info(device.place)[0] + cached)
     return min(HOST_PIXEL_BYTES, 0.4 * psutil.virtual_memory().available)
 
 
@@ -56,24 +58,26 @@ class Features:
         self.resident = device.type == "cpu" or features.nbytes <= _room(device)
         self.features = features.to(device.place) if self.resident else features
 
-    def training(self, batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
+    def training(self, batches: Iterable[np.ndarray], views: Views) -> Iterator[list[Tensor]]:
+        put = self.device.put
         for index in batches:
-            yield (
-                self.features.index_select(0, self.device.put(index))
-                if self.resident
-                else self.device.put(self.features[index])
-            )
+            yield [self.features.index_select(0, put(index)) if self.resident else put(self.features[index])]
 
     def in_order(self, rows: Rows) -> Iterator[Tensor]:
         return (self.features[chunk].to(self.device.place) for chunk in _chunks(rows, 4096))
+
+
+def _augmented(augment: Augment, pixels: Tensor, index: Tensor, views: Views) -> list[Tensor]:
+    plain = augment.random(pixels, index)
+    return [plain, *(augment.random(pixels, index[rows], transform) for rows, transform in views.values())]
 
 
 class Pixels:
     def __init__(self, pixels: Tensor, augment: Augment, device: Device) -> None:
         self.pixels, self.augment, self.device = pixels, augment, device
 
-    def training(self, batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
-        return (self.augment.random(self.pixels, self.device.put(index)) for index in batches)
+    def training(self, batches: Iterable[np.ndarray], views: Views) -> Iterator[list[Tensor]]:
+        return (_augmented(self.augment, self.pixels, self.device.put(index), views) for index in batches)
 
     def in_order(self, rows: Rows) -> Iterator[Tensor]:
         return (self.augment.centre(self.pixels[chunk]) for chunk in _chunks(rows, _image_chunk(self.device)))
@@ -94,28 +98,44 @@ class Stream:
                 self.device.put, ahead(lambda rows: np.stack(list(pool.map(read, rows))), batches, 2, PREFETCH)
             )
 
-    def training(self, batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
+    def training(self, batches: Iterable[np.ndarray], views: Views) -> Iterator[list[Tensor]]:
         for pixels in self._decoded(batches):
-            yield self.augment.random(pixels, torch.arange(len(pixels), device=pixels.device))
+            yield _augmented(self.augment, pixels, torch.arange(len(pixels), device=pixels.device), views)
 
     def in_order(self, rows: Rows) -> Iterator[Tensor]:
         return map(self.augment.centre, self._decoded(_chunks(rows, _image_chunk(self.device))))
 
 
-def load_inputs(
-    paths: Sequence[str], digests: Sequence[str], backbone: Backbone, frozen: bool, flip: bool, device: Device
-) -> Inputs:
-    """Every unreadable image is named here, before any training."""
-    if frozen:
-        return Features(load_features(backbone, device, paths, digests), device)
-    (view,) = backbone.views
-    augment = Augment(view, flip, device.place)
-    pixels = _resident_pixels(tuple(paths), tuple(digests), view.side, view.interpolation, device)
-    if pixels is not None:
-        return Pixels(pixels, augment, device)
-    say(f"{len(paths):,} images do not fit in memory, so they are read from their files as they are needed.")
-    check_readable(paths, digests)
-    return Stream(paths, view, augment, device)
+class Loader:
+    """It keeps the last images that it decoded, so that a sweep's runs on one task decode once."""
+
+    def __init__(self) -> None:
+        self._key: object = None
+        self._pixels: Tensor | None = None
+
+    def load(
+        self,
+        paths: Sequence[str],
+        digests: Sequence[str],
+        backbone: Backbone,
+        frozen: bool,
+        device: Device,
+        flip: bool = False,
+        crop: str = "fixed",
+    ) -> Inputs:
+        """Every unreadable image is named here, before any training."""
+        if frozen:
+            return Features(load_features(backbone, device, paths, digests), device)
+        (view,) = backbone.views
+        augment = Augment(view, device.place, flip, crop)
+        if self._key != (key := (list(digests), view.side, view.interpolation, device.place)):
+            self._key = self._pixels = None  # frees the old ones first
+            self._pixels, self._key = _resident_pixels(paths, view, device), key
+        if self._pixels is not None:
+            return Pixels(self._pixels, augment, device)
+        say(f"{len(paths):,} images do not fit in memory, so they are read from their files as they are needed.")
+        check_readable(paths, digests)
+        return Stream(paths, view, augment, device)
 
 
 def standardise_features(inputs: Inputs, standardise: Standardise) -> None:
@@ -125,13 +145,12 @@ def standardise_features(inputs: Inputs, standardise: Standardise) -> None:
         chunk.copy_(standardise(chunk))
 
 
-@lru_cache(maxsize=1)  # a sweep's runs on one task decode once; the digests are in the key so that none is stale
-def _resident_pixels(
-    paths: tuple[str, ...], digests: tuple[str, ...], side: int, interpolation: str, device: Device
-) -> Tensor | None:
-    if 3 * side * side * len(paths) > _room(device):
+def _resident_pixels(paths: Sequence[str], view: View, device: Device) -> Tensor | None:
+    if 3 * view.side**2 * len(paths) > _room(device):
         return None
-    pixels = torch.empty(len(paths), side, side, 3, dtype=torch.uint8, device=device.place)
-    for index, image in enumerate(decode_all(paths, side, interpolation)):
-        pixels[index] = torch.tensor(image)
+    pixels = torch.empty(len(paths), view.side, view.side, 3, dtype=torch.uint8, device=device.place)
+    images = decode_all(paths, view.side, view.interpolation)
+    for chunk in pixels.split(256):
+        chunk.copy_(torch.from_numpy(np.stack(list(islice(images, len(chunk))))))
+    next(images, None)  # lets it close its progress bar
     return pixels

@@ -7,13 +7,15 @@ from torch import Tensor
 
 from pda_cli.console import progress
 from pda_cli.engine.feeding.inputs import Inputs, Rows
+from pda_cli.errors import UsageError
 from pda_cli.methods.base import Field
 from pda_cli.models.network import Network
 
 
 @torch.no_grad()
 def run_network(network: Network, inputs: Inputs, rows: Rows, *fields: Field) -> list[Tensor]:
-    """The named outputs for those of the inputs, in evaluation mode."""
+    """The named outputs for those of the inputs, in evaluation mode. The network is left in the mode that it had."""
+    modes = [(module, module.training) for module in network.modules()]
     network.eval()
     whole: list[Tensor] = []
     done = 0
@@ -26,6 +28,8 @@ def run_network(network: Network, inputs: Inputs, rows: Rows, *fields: Field) ->
                 outputs[done : done + len(chunk)] = output[field]
             done += len(chunk)
             update(done)
+    for module, training in modes:
+        module.training = training
     return whole
 
 
@@ -39,8 +43,10 @@ class Passes:
     n_target: int
     names: Tensor | None
 
-    def source(self, *fields: Field) -> list[Tensor]:
-        return run_network(self.network, self.inputs, range(len(self.source_labels)), *fields)
+    def source(self, *fields: Field, most: int | None = None) -> list[Tensor]:
+        if not len(self.source_labels):
+            raise UsageError("This method passes over the source's images, so it needs --source.")
+        return run_network(self.network, self.inputs, range(len(self.source_labels))[:most], *fields)
 
     def target(self, *fields: Field) -> list[Tensor]:
         start = len(self.source_labels)

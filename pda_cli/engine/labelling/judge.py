@@ -4,12 +4,14 @@ A softmax is as sure of a stranger, or of a collapsed target, as of anything els
 judges each label: it gives the chance that the label is right, and that the image is of no source class.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from pda_cli.data.images import Images
+from pda_cli.engine.checkpoints import read_tensors
 from pda_cli.engine.device import Device
 from pda_cli.engine.feeding.features import load_features
 from pda_cli.engine.feeding.inputs import Inputs, Rows
@@ -18,6 +20,7 @@ from pda_cli.errors import PdaError
 from pda_cli.methods.base import Problem
 from pda_cli.methods.sieve.head import SieveHead
 from pda_cli.models.network import Network
+from pda_cli.runs.folder import JUDGE, Run
 from pda_cli.runs.record import Record
 from pda_cli.runs.scoring import Predictions
 
@@ -26,19 +29,39 @@ SOURCE_IMAGES_A_CLASS, TARGET_IMAGES = 32, 4096
 CHUNK = 4096
 
 
-def blank_judge(record: Record) -> SieveHead:
-    return SieveHead(replace(Problem.of(record), n_target=min(record.n_target, TARGET_IMAGES)))
+def blank_judge(record: Record, n_target: int) -> SieveHead:
+    return SieveHead(replace(Problem.of(record), n_target=n_target))
 
 
-def look(
-    record: Record, network: Network, inputs: Inputs, rows: Rows, images: Images, device: Device
-) -> tuple[Tensor, Tensor, Tensor]:
-    """For `images`, which are those rows of the inputs: the embeddings, the logits, and the features to judge by."""
+def saved_judge(run: Run) -> SieveHead:
+    tensors = read_tensors(run.whole_file(JUDGE))[0]
+    judge = blank_judge(run.record, len(tensors["memory.kept"]))
+    judge.load_state_dict(tensors)
+    return judge
+
+
+def answer(
+    record: Record,
+    network: Network,
+    inputs: Inputs,
+    rows: Rows,
+    images: Images,
+    device: Device,
+    judge_for: Callable[[Tensor], SieveHead],
+) -> tuple[Predictions, Tensor, Tensor]:
+    """The answers, embeddings and logits of `images`, which are those rows of the inputs.
+
+    `judge_for` is given their features, unless the network is its own judge.
+    """
     if network.standardise and not isinstance(network.head, SieveHead):  # the inputs have been changed in place
         embedding, logits = run_network(network, inputs, rows, "embedding", "logits")
-        return embedding, logits, load_features(record.backbone, device, images.paths, images.digests)
-    embedding, logits, features = run_network(network, inputs, rows, "embedding", "logits", "features")
-    return embedding, logits, features.cpu()
+        features = load_features(record.backbone, device, images.paths, images.digests)
+    else:
+        embedding, logits, features = run_network(network, inputs, rows, "embedding", "logits", "features")
+    predictions, features = unjudged(logits, record.source_classes, images), features.cpu()
+    if isinstance(network.head, SieveHead):
+        return judged(predictions, network.head, features, logits), embedding, logits
+    return judged(predictions, judge_for(features), features, None), embedding, logits
 
 
 def unjudged(logits: Tensor, classes: list[str], images: Images) -> Predictions:

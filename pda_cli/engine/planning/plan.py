@@ -1,7 +1,8 @@
 """From what the user asked for to everything that a run needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -9,17 +10,22 @@ import torch
 from pda_cli.data.catalogue import CUSTOM
 from pda_cli.data.digests import digest_files
 from pda_cli.data.domains import read_domain
+from pda_cli.data.folders import Item
 from pda_cli.data.images import Images, hold_out
 from pda_cli.data.splits import Split, Task, make_split
 from pda_cli.engine.device import Device, describe_device, find_device
+from pda_cli.engine.planning import start
 from pda_cli.engine.planning.identity import code_version, identity
-from pda_cli.engine.planning.resolve import Request, choose_tune, choose_views, resolve_settings
+from pda_cli.engine.planning.request import Request
+from pda_cli.engine.planning.resolve import choose_tune, choose_views, resolve_settings
+from pda_cli.errors import UsageError
 from pda_cli.files import fingerprint
 from pda_cli.methods.base import Problem
 from pda_cli.methods.lookup.recipes import apply_overrides, recipe
 from pda_cli.methods.lookup.registry import Entry, find_method
 from pda_cli.methods.settings import Settings
 from pda_cli.models.backbones import identify
+from pda_cli.runs.folder import Run
 from pda_cli.runs.record import Backbone, Record
 
 TUNING_CROP = 0.875  # at most, so that random crops have room to move
@@ -27,14 +33,18 @@ TUNING_CROP = 0.875  # at most, so that random crops have room to move
 
 @dataclass(frozen=True)
 class Plan:
+    request: Request
     entry: Entry
     settings: Settings
+    ignored: list[str]  # settings that were given, and can have no effect
     device: Device
     problem: Problem
     source: Images
     target: Images
     holdout: Images
+    earlier: Run | None  # the run that it starts from
     record: Record  # what run.json will hold
+    target_names: str | None
 
     @property
     def id(self) -> str:
@@ -43,6 +53,13 @@ class Plan:
     @property
     def backbone(self) -> Backbone:
         return self.record.backbone
+
+    @property
+    def readable_source(self) -> Images:
+        return self.source.take([]) if self.record.source_free else self.source
+
+    def id_at(self, precision: str) -> str:
+        return identity(self.record.model_copy(update={"precision": precision}), self.settings, self.target_names)
 
 
 class Loaded(NamedTuple):
@@ -54,60 +71,111 @@ class Loaded(NamedTuple):
 
 
 class Planner:
-    """It scans and hashes each domain once, so keep one only as long as the files can be taken as unchanged."""
+    """It scans and hashes each domain once, so keep one only as long as the files can be taken as unchanged.
 
-    def __init__(self, device: str | torch.device | None = None) -> None:
+    Without `download`, a backbone that has never been used here is left unknown, and so are its runs' ids.
+    """
+
+    def __init__(self, device: str | torch.device | None = None, download: bool = True) -> None:
         self.place = device if isinstance(device, torch.device) else find_device(device)
+        self.download = download
         self._read = cache(read_domain)
         self._identify = cache(identify)
         self._method = cache(find_method)
+        self._run = cache(Run.read)
         self._task = lru_cache(maxsize=8)(self._load_task)
         self._digests: dict[str, str] = {}
 
-    def _load_task(self, task: Task) -> Loaded:
-        split = make_split(task, self._read)
-        sides = []
-        for items in (split.source, split.target):
-            new = [item.path for item in items if item.path not in self._digests]
-            self._digests.update(zip(new, digest_files(new), strict=True))
-            sides.append(Images.of(items, [self._digests[item.path] for item in items]))
-        contents = fingerprint([(side.digests, side.labels) for side in sides])[:16]
+    def _images(self, items: list[Item]) -> Images:
+        new = [item.path for item in items if item.path not in self._digests]
+        self._digests.update(zip(new, digest_files(new), strict=True))
+        return Images.of(items, [self._digests[item.path] for item in items])
+
+    def _load_task(self, task: Task, from_run: Path | None, source_free: bool) -> Loaded:
+        if task.source:
+            split = make_split(task, self._read)
+            source = self._images(split.source)
+        else:
+            assert from_run
+            domain, digests = start.recorded_source(self._run(from_run))
+            if domain.dataset and not source_free:  # the data set may live elsewhere on this machine
+                return self._load_task(replace(task, source=domain.name), from_run, False)
+            split = make_split(task, self._read, domain)
+            source = Images.of(split.source, [digests[item.path] for item in split.source])
+            if not source_free and self._images(split.source) != source:
+                raise UsageError(
+                    f"The source images of {from_run.name} have moved or changed. Give them with --source."
+                )
+        target = self._images(split.target)
+        contents = fingerprint([(side.digests, side.labels) for side in (source, target)])[:16]
         # predictions.csv names the user's files, so renaming them makes a new run. A benchmark's may move freely.
-        names = fingerprint(sides[1].paths) if split.benchmark == CUSTOM else None
-        return Loaded(split, sides[0], sides[1], contents, names)
+        names = fingerprint(target.paths) if split.benchmark == CUSTOM else None
+        return Loaded(split, source, target, contents, names)
+
+    def _settled(self, request: Request) -> tuple[Request, Entry, Loaded, bool]:
+        """The request with its tuning mode, its method, its images, and whether it does without the source's."""
+        entry = self._method(request.method)
+        if request.from_run:
+            request = start.inherit(request, entry, self._run(request.from_run))
+        source_free = not request.task.source and bool(entry.declared("source_free"))
+        task = self._task(request.task, request.from_run, source_free)
+        tune = choose_tune(request, entry, task.split.benchmark, self.place)
+        return replace(request, tune=tune), entry, task, source_free
 
     def tune(self, request: Request) -> str:
-        return choose_tune(request, self._method(request.method), self._task(request.task).split.benchmark, self.place)
+        return str(self._settled(request)[0].tune)
 
-    def plan(self, request: Request) -> Plan:
-        entry, task, tune = self._method(request.method), self._task(request.task), self.tune(request)
-        names = choose_views(request, entry, task.split.benchmark, tune)
-        values = recipe(entry, tune, request.recipe or task.split.benchmark, "+".join(names))
+    def _backbone(self, request: Request, entry: Entry, benchmark: str) -> Backbone:
+        tune = str(request.tune)
+        names = choose_views(request, entry, benchmark, tune)
+        values = recipe(entry, tune, request.recipe or benchmark, "+".join(names))
         image_size = apply_overrides(entry, values, request.overrides)[0].image_size
-        views = [self._identify(name, image_size, request.weights) for name in names]
+        views = [self._identify(name, image_size, request.weights, self.download) for name in names]
         if tune == "full":
             views = [view.model_copy(update={"crop": min(view.crop, TUNING_CROP)}) for view in views]
-        backbone = Backbone.of(views)
-        settings, overrides = resolve_settings(request, entry, values, task.split, backbone, tune)
+        return Backbone.of(views)
+
+    def plan(self, request: Request) -> Plan:
+        request, entry, task, source_free = self._settled(request)
+        split, tune = task.split, str(request.tune)
+        earlier = self._run(request.from_run) if request.from_run else None
+        if earlier and split.classes != earlier.record.source_classes:
+            raise UsageError(f"{earlier.id} was trained on other classes than {split.source_name} has.")
+        backbone = (
+            earlier.record.backbone.at(request.weights) if earlier else self._backbone(request, entry, split.benchmark)
+        )
+        transformer, optimizer = backbone.views[0].transformer, request.overrides.get("optimizer")
+        values = recipe(entry, tune, request.recipe or split.benchmark, backbone.name, transformer, optimizer)
+        inherited = start.inherited_settings(earlier) if earlier else {}
+        settings, overrides, ignored = resolve_settings(request, entry, values, inherited, split, backbone)
+        if source_free and (settings.holdout or (earlier and earlier.record.format == 1)):
+            raise UsageError("A holdout, or a start from a run of format 1, needs the source's images. Give --source.")
         source, holdout = hold_out(task.source, settings.holdout, request.seed)
         device = describe_device(self.place, settings.precision)
+        begun = start.start_of(earlier, split.target_name, source_free) if earlier else None
         record = Record(
             id="",
             method=entry.name,
-            code=code_version(entry, values),
-            plugin=entry.source_digest,
-            head=entry.head_builder,
+            code=code_version(
+                entry, recipe(entry, tune, request.recipe or split.benchmark, backbone.name, transformer)
+            ),
+            plugin=entry.digest,
+            head=entry.head_builder and (earlier.record.head if earlier else entry.head_builder),
+            start=begun,
             tune=tune,
             seed=request.seed,
             backbone=backbone,
             settings=settings.model_dump(),
-            overrides=overrides,
-            **task.split.summary(),
+            overrides=overrides | ({"from": begun.label} if begun else {}),
+            **split.summary(),
             n_holdout=len(holdout.paths),
             data=task.contents,
             device=device.type,
             precision=device.precision,
             world_size=device.world,
         )
-        record = record.model_copy(update={"id": identity(record, task.target_names)})
-        return Plan(entry, settings, device, Problem.of(record), source, task.target, holdout, record)
+        record = record.model_copy(update={"id": identity(record, settings, task.target_names)})
+        images = source, task.target, holdout
+        return Plan(
+            request, entry, settings, ignored, device, Problem.of(record), *images, earlier, record, task.target_names
+        )

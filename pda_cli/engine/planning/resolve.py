@@ -1,40 +1,19 @@
 """Filling in what a request leaves open: its backbone, its tuning mode and its settings."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from pda_cli.data.catalogue import BENCHMARKS, CUSTOM
-from pda_cli.data.splits import Split, Task
-from pda_cli.errors import UsageError, unknown
-from pda_cli.methods.lookup.recipes import apply_overrides, scaled_steps
+from pda_cli.data.catalogue import CUSTOM
+from pda_cli.data.splits import Split
+from pda_cli.engine.planning.request import Request
+from pda_cli.errors import UsageError
+from pda_cli.methods.lookup.recipes import apply_overrides, ignored_settings, scaled_steps
 from pda_cli.methods.lookup.registry import Entry
 from pda_cli.methods.settings import Settings
 from pda_cli.models.names import CLIP, OWN_DATA, RESNET50, view_names
 from pda_cli.runs.record import Backbone
-
-
-@dataclass(frozen=True)
-class Request:
-    method: str
-    task: Task
-    backbone: str | None = None
-    weights: Path | None = None
-    tune: str | None = None
-    seed: int = 0
-    overrides: Mapping[str, Any] = field(default_factory=dict)
-    recipe: str | None = None  # a benchmark whose recipe to use in place of the task's own
-
-    def __post_init__(self) -> None:
-        if self.tune not in (None, "full", "head"):
-            raise unknown("tuning mode", self.tune or "", ("full", "head"))
-        if self.recipe not in (None, CUSTOM, *BENCHMARKS):
-            raise unknown("recipe", self.recipe or "", (*BENCHMARKS, CUSTOM))
-        if self.seed < 0:
-            raise UsageError(f"A seed cannot be negative: {self.seed}.")
 
 
 def choose_tune(request: Request, entry: Entry, benchmark: str, place: torch.device) -> str:
@@ -50,7 +29,7 @@ def choose_tune(request: Request, entry: Entry, benchmark: str, place: torch.dev
 
 def choose_views(request: Request, entry: Entry, benchmark: str, tune: str) -> list[str]:
     names = view_names(request.backbone) if request.backbone else None
-    if request.method.strip().lower() == "alexnet":
+    if str(request.method).strip().lower() == "alexnet":
         if names not in (None, ["alexnet"]):
             raise UsageError(
                 f"--method alexnet is source-only on AlexNet. For {request.backbone}, use --method source-only."
@@ -64,28 +43,51 @@ def choose_views(request: Request, entry: Entry, benchmark: str, tune: str) -> l
 
 
 def resolve_settings(
-    request: Request, entry: Entry, recipe: Mapping[str, Any], split: Split, backbone: Backbone, tune: str
-) -> tuple[Settings, dict[str, Any]]:
-    """The recipe fitted to the task and then overridden, and the settings that differ from it."""
-    values, recipe_name = dict(recipe), request.recipe or split.benchmark
+    request: Request,
+    entry: Entry,
+    recipe: Mapping[str, Any],
+    inherited: Mapping[str, Any],
+    split: Split,
+    backbone: Backbone,
+) -> tuple[Settings, dict[str, Any], list[str]]:
+    """The recipe fitted to the task and then overridden, the settings that differ from it, and those passed over."""
+    tune, recipe_name = str(request.tune), request.recipe or split.benchmark
+    fitted = entry.cls.recipe_for(len(split.classes), tune == "head")
     if recipe_name == CUSTOM:
-        values["steps"] = scaled_steps(values, tune, max(len(split.source), len(split.target)))
+        fitted["steps"] = scaled_steps(recipe, tune, max(len(split.source), len(split.target)))
+    values = {**recipe, **{key: value for key, value in fitted.items() if key not in entry.own_settings}}
     keepable = split.source_name == "imagenet" and len(split.classes) == 1000 and entry.cls.plain_head
     keepable = keepable and [view.has_classifier for view in backbone.views] == [True]
     if keepable and apply_overrides(entry, values, request.overrides)[0].pretrained_classifier:
         values |= {"bottleneck": 0, "feature_norm": 0.0}
     else:
         values["pretrained_classifier"] = False
+    values |= inherited
+
     settings, overrides = apply_overrides(entry, values, request.overrides)
-    if settings.pretrained_classifier and (settings.bottleneck or not keepable):
+    if fixed := sorted(overrides.keys() & inherited.keys()):
+        raise UsageError(f"{fixed[0]} shapes the network, so --from-run takes it from that run: {values[fixed[0]]}.")
+    idle = ignored_settings(entry, settings, tune) | ({"source_share", "source_epochs"} if inherited else set())
+    ignored = sorted(overrides.keys() & idle)
+    settings, overrides = apply_overrides(entry, values, {k: v for k, v in overrides.items() if k not in idle})
+    if settings.pretrained_classifier and not inherited and (settings.bottleneck or not keepable):
         raise UsageError(
             "pretrained_classifier needs ImageNet as the source, a backbone and a method with a plain "
             "1,000-class classifier, and no bottleneck. Add --set pretrained_classifier=false."
         )
+    _check_mode(entry, settings, backbone, tune)
+    return settings, overrides | ({"recipe": recipe_name} if recipe_name != split.benchmark else {}), ignored
+
+
+def _check_mode(entry: Entry, settings: Settings, backbone: Backbone, tune: str) -> None:
     if settings.feature_norm and tune == "full":
         raise UsageError("feature_norm standardises frozen features, so it goes with --tune head.")
-    if entry.cls.names_only and not any(view.text for view in backbone.views):
+    if tune == "head" and entry.cls.extra_views(settings):
+        raise UsageError(
+            f"{entry.name} asks for augmented views, but --tune head computes each image's features only once. "
+            "Use --tune full."
+        )
+    if entry.cls.names_only and backbone.digest and not any(view.text for view in backbone.views):
         raise UsageError(
             f"{entry.name} needs an image-text backbone, which {backbone.name} is not. Try --backbone clip."
         )
-    return settings, overrides | ({"recipe": recipe_name} if recipe_name != split.benchmark else {})

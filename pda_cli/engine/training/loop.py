@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from pda_cli.engine.device import Device
-from pda_cli.engine.feeding.inputs import Inputs
+from pda_cli.engine.feeding.inputs import Inputs, Views
 from pda_cli.engine.feeding.passes import Passes
 from pda_cli.engine.feeding.sampling import Sampler
 from pda_cli.engine.training.optimiser import Optimiser
-from pda_cli.errors import PdaError
+from pda_cli.engine.training.terms import Watch
 from pda_cli.methods.base import Batch, Method, Stage, Terms
+from pda_cli.models.replay import Replay
 
-REVISION = 2  # part of every run's id; raise it when a change here alters results
 INIT, SOURCE, TARGET, STEP, PASS, JUDGE = range(6)  # separate random streams
 
 
@@ -38,6 +38,8 @@ class Objective(nn.Module):
 
 
 class Trainer:
+    """With `replayable`, a step on one NVIDIA GPU is recorded once and replayed."""
+
     def __init__(
         self,
         method: Method,
@@ -46,6 +48,7 @@ class Trainer:
         seed: int,
         device: Device,
         names: Tensor | None = None,
+        replayable: bool = False,
     ) -> None:
         settings, problem = method.settings, method.problem
         self.method, self.inputs, self.seed, self.device = method, inputs, seed, device
@@ -53,52 +56,74 @@ class Trainer:
         self.stages = method.stages()
         self.total = sum(stage.steps for stage in self.stages)
         self.done = 0
-        self.optimiser = Optimiser(method, device)
+        self.optimiser: Optimiser | None = None  # the current stage's
+        self.watch = Watch(device)
 
-        size = max(2, -(-settings.batch_size // device.world)) * device.world
-        self._source = Sampler(problem.n_source, size, [seed, SOURCE], source_labels if settings.balanced else None)
+        self._size = max(2, -(-settings.batch_size // device.world))  # this process's share of a batch
+        size, balance = self._size * device.world, source_labels if settings.balanced and len(source_labels) else None
+        self._source = Sampler(len(source_labels), size, [seed, SOURCE], balance)
         self._target = Sampler(problem.n_target, size, [seed, TARGET])
         self._progress = torch.zeros((), device=device.place)
-        self._terms: Terms = {}
-        self._broken: Tensor | None = None  # which terms were the first to be non-finite
+        groups = [group | {"params": list(group["params"])} for group in method.parameter_groups()]
+        self._groups = [group for group in groups if group["params"]]
+        self._restored: dict[str, Tensor] = {}
+        self._replayed = replayable and device.type == "cuda" and device.world == 1
 
         self._objective: Callable[[Batch], Terms] = Objective(method)
         if device.world > 1 and self.total:
             self._objective = DistributedDataParallel(self._objective, find_unused_parameters=True)
         if settings.compile:
-            self._objective = torch.compile(self._objective, mode="reduce-overhead" if device.type == "cuda" else None)
+            self._objective = torch.compile(self._objective)
 
     def steps(self) -> Iterator[int]:
         """Train from wherever `done` stands, and yield it after each step."""
         first = 0
         for stage in self.stages:
             if self.done == first:
-                self.optimiser.restart()
                 self._pass(self.method.begin, stage, 0)
-            yield from self._stage(stage, first)
+            if stage.steps and self.done <= first + stage.steps:
+                yield from self._stage(stage, first)
+                self.read_terms()
             first += stage.steps
-            self.read_terms()
-            self._terms, self._broken = {}, None
 
     def _stage(self, stage: Stage, first: int) -> Iterator[int]:
+        self.optimiser = optimiser = Optimiser(self.method, self._groups, self.device, self._replayed)
+        if self.done > first:
+            optimiser.restore(self._restored)
+        self._restored, self.watch = {}, Watch(self.device)
         refreshes = {count * stage.steps // stage.refreshes for count in range(stage.refreshes)}
         draws, again = tee(self._draw(stage, step) for step in range(self.done, first + stage.steps))
-        feed = self.inputs.training(np.concatenate([s, t + self.method.problem.n_source]) for s, t in again)
+        views, labels = self._views(stage), self.domains.source_labels
+        feed = self.inputs.training((np.concatenate([s, t + len(labels)]) for s, t in again), views)
+
+        def learn(source: Tensor, target: Tensor, inputs: Tensor, *others: Tensor) -> None:
+            more = dict(zip(views, others, strict=True))
+            self._step(Batch(inputs, labels[source], source, target, self._progress, stage.name, more), optimiser)
+
+        step = Replay(learn) if self._replayed else learn
+        self.method.train()
         for source, target in draws:
             progress = (self.done - first) / stage.steps
             if self.done - first in refreshes:
                 self._pass(self.method.refresh, progress, 1)
-            if self.done == first or not self.method.network.training or not self._terms:
-                self.method.train()
             self.device.seed(self.seed, STEP, self.done, self.device.rank)
-            source_index, target_index = self.device.put(source), self.device.put(target)
-            labels = self.domains.source_labels[source_index]
-            self._step(
-                Batch(next(feed), labels, source_index, target_index, self._progress.fill_(progress), stage.name),
-                progress,
-            )
+            self._progress.fill_(progress)
+            optimiser.schedule(self.done - first, stage.steps)
+            step(self.device.put(source), self.device.put(target), *next(feed))
             self.done += 1
             yield self.done
+
+    def _step(self, batch: Batch, optimiser: Optimiser) -> None:
+        optimiser.step(self.watch.total(self._objective(batch), batch.progress))
+        with torch.no_grad():
+            self.method.after_step(batch)
+
+    def _views(self, stage: Stage) -> Views:
+        n_source = self._size * stage.source
+        rows = {"source": slice(n_source), "target": slice(n_source, None), "both": slice(None)}
+        held = {"source": stage.source, "target": stage.target, "both": True}
+        asked = self.method.extra_views(self.method.settings)
+        return {name: (rows[view.domain], view.transform) for name, view in asked.items() if held[view.domain]}
 
     def _draw(self, stage: Stage, step: int) -> tuple[np.ndarray, np.ndarray]:
         mine, none = slice(self.device.rank, None, self.device.world), np.empty(0, dtype=np.int64)
@@ -110,33 +135,21 @@ class Trainer:
     def _pass(self, hook: Callable[..., None], argument: object, stream: int) -> None:
         self.read_terms()
         self.device.seed(self.seed, PASS, self.done, stream)
+        # Each process has its own batch statistics before the pass, and its own rounding in it.
+        self.device.share(self.method)
         with torch.no_grad():
             hook(argument, self.domains)
-
-    def _step(self, batch: Batch, progress: float) -> None:
-        if self.method.settings.compile:
-            torch.compiler.cudagraph_mark_step_begin()
-        terms = self._objective(batch)
-        values = torch.stack(list(terms.values()))
-        self.optimiser.step(values.sum(), progress)
-        values = values.detach()
-        # Nothing is read here. The first failure is remembered, because a step later every term is NaN.
-        broken = ~values.isfinite()
-        self._broken = broken if self._broken is None else torch.where(self._broken.any(), self._broken, broken)
-        self._terms = dict(zip(terms, values.unbind(), strict=True))
+        self.device.share(self.method)
+        self.method.train()
 
     def read_terms(self) -> dict[str, float]:
         """The latest loss terms. It waits for the device, and raises if any term has been non-finite."""
-        if self._broken is None:
-            return {}
-        flags = self.device.on_any_rank(self._broken).tolist()
-        if names := [name for name, broken in zip(self._terms, flags, strict=True) if broken]:
-            raise PdaError(
-                f"The loss term {' and '.join(map(repr, names))} became non-finite by step {self.done}. "
-                "Lower the learning rate (--set lr=...) or that term's weight."
-            )
-        return {name: value.item() for name, value in self._terms.items()}
+        return self.watch.read(self.done)
 
-    def state(self) -> dict[str, Tensor]:
-        """Views of all that a resumed run needs, but for `done`."""
-        return {f"method.{name}": tensor for name, tensor in self.method.state_dict().items()} | self.optimiser.state()
+    def state(self) -> dict[str, dict[str, Tensor]]:
+        """All that a resumed run needs, but for `done`."""
+        return {"method": self.method.state_dict(), "optimiser": self.optimiser.state() if self.optimiser else {}}
+
+    def restore(self, state: dict[str, dict[str, Tensor]], done: int) -> None:
+        self.method.load_state_dict(state.get("method", {}))
+        self._restored, self.done = state.get("optimiser", {}), done

@@ -1,128 +1,73 @@
-"""Fused SGD with momentum, which leaves idle discriminators alone and catches them up exactly when next used."""
+"""A stage's optimiser, with its schedule and its loss scaling."""
 
-from collections.abc import Iterator
-from functools import partial
+import math
+from collections import defaultdict
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.sgd import sgd
 
 from pda_cli.engine.device import Device
 from pda_cli.methods.base import Method
-from pda_cli.models.discriminators import StackedLinear
+from pda_cli.methods.settings import OptimiserSettings
+from pda_cli.methods.solvers.optimisers import Groups
 
 DECAY_POWER = 0.75
 
 
-def lr_factor(progress: float, decay: float) -> float:
-    return (1 + decay * progress) ** -DECAY_POWER
-
-
-class Backlog:
-    """The steps that each layer of a stack has missed.
-
-    With no gradient, a step maps (weight, momentum) by a 2 × 2 matrix, so any number of steps is one such matrix.
-    """
-
-    def __init__(self, stack: StackedLinear, momentum: Tensor) -> None:
-        self.stack, self.momentum = stack, momentum
-        self.missed = np.tile(np.eye(2), (len(momentum), 1, 1))
-        stack.catch_up = self.catch_up
-
-    def catch_up(self, layers: list[int]) -> None:
-        weights = self.stack.weight.detach()
-        for k, ((a, b), (c, d)) in zip(layers, self.missed[layers].tolist(), strict=True):
-            if (a, b, c, d) != (1, 0, 0, 1):
-                weight, momentum = weights[k], self.momentum[k]
-                decay = c * weight
-                weight.mul_(a).add_(momentum, alpha=b)
-                torch.add(decay, momentum, alpha=d, out=momentum)
-        self.missed[layers] = np.eye(2)
-
-    def miss(self, step: np.ndarray) -> None:
-        """Record one step for every layer that took no part in it."""
-        self.missed = step @ self.missed
-        self.missed[list(self.stack.used)] = np.eye(2)
-        self.stack.used.clear()
+def lr_factor(step: int, steps: int, settings: OptimiserSettings) -> float:
+    """The schedule, times a straight rise over the warm-up."""
+    progress = step / steps
+    falling = {
+        "inverse": (1 + settings.lr_decay * progress) ** -DECAY_POWER,
+        "cosine": (1 + math.cos(math.pi * progress)) / 2,
+        "linear": 1 - progress,
+        "constant": 1,
+    }
+    return falling[settings.lr_schedule] * min(1, (step + 1) / max(1, settings.lr_warmup * steps))
 
 
 class Optimiser:
-    def __init__(self, method: Method, device: Device) -> None:
-        self.settings = settings = method.settings
-        self.parameters = {name: p for name, p in method.named_parameters() if p.requires_grad}
-        self.momenta = {name: torch.zeros_like(p) for name, p in self.parameters.items()}
-        self.groups: dict[float, list[str]] = {}
-        for name in self.parameters:
-            in_backbone, in_network = name.startswith("network.backbone."), name.startswith("network.")
-            multiple = settings.backbone_lr if in_backbone else 1.0 if in_network else settings.extra_lr
-            self.groups.setdefault(multiple, []).append(name)
-        self.backlogs = {
-            f"{name}.weight": Backlog(module, self.momenta[f"{name}.weight"])
-            for name, module in method.named_modules()
-            if isinstance(module, StackedLinear) and not method.problem.static
-        }
-        # float16 gradients underflow unless the loss is scaled. The scale stays on the device.
+    def __init__(self, method: Method, groups: Groups, device: Device, replayed: bool = False) -> None:
+        self.settings = method.settings
+        self.inner = method.build_optimiser([dict(group) for group in groups])
+        self.rates = [group["lr"] for group in self.inner.param_groups]
+        for group in self.inner.param_groups if replayed else ():  # a graph reads its rates from the device
+            group.update(lr=torch.zeros((), device=device.place), capturable=True)
+        # float16 gradients underflow unless the loss is scaled.
         scaled = device.precision == "float16" and not method.problem.frozen
-        self.scale = torch.full((), 2.0**12, device=device.place) if scaled else None
+        self.scaler = torch.amp.GradScaler(device.type, init_scale=2.0**12, enabled=scaled)
 
-    def step(self, loss: Tensor, progress: float) -> None:
-        (loss if self.scale is None else loss * self.scale).backward()
-        settings = self.settings
-        lr = settings.lr * lr_factor(progress, settings.lr_decay)
-        groups = {multiple: list(self._updates(names)) for multiple, names in self.groups.items()}
-        overflow = None
-        if self.scale is not None:
-            norm = torch.nn.utils.get_total_norm([grad for updates in groups.values() for _, grad, _ in updates])
-            overflow = (~norm.isfinite()).float()
-        update = partial(
-            sgd,
-            fused=True,
-            grad_scale=self.scale,
-            found_inf=overflow,
-            weight_decay=settings.weight_decay,
-            momentum=settings.momentum,
-            dampening=0.0,
-            nesterov=settings.nesterov and settings.momentum > 0,
-            maximize=False,
-        )
-        for multiple, updates in groups.items():
-            if updates:
-                with torch.no_grad():
-                    update(*map(list, zip(*updates, strict=True)), lr=multiple * lr)  # type: ignore[arg-type]
-        if self.scale is not None and overflow is not None:
-            # An overflow skips the step and halves the scale; 2,000 good steps double it.
-            self.scale.mul_(torch.where(overflow > 0, 0.5, 2 ** (1 / 2000))).clamp_(2.0**-8, 2.0**24)
-        for backlog in self.backlogs.values():
-            if backlog.stack.weight.grad is None:
-                backlog.miss(self._idle_step(settings.extra_lr * lr))
-        for parameter in self.parameters.values():
-            parameter.grad = None
+    def schedule(self, step: int, steps: int) -> None:
+        factor = lr_factor(step, steps, self.settings)
+        for group, rate in zip(self.inner.param_groups, self.rates, strict=True):
+            if isinstance(group["lr"], Tensor):
+                group["lr"].fill_(rate * factor)
+            else:
+                group["lr"] = rate * factor
 
-    def _updates(self, names: list[str]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        for name in names:
-            parameter, momentum = self.parameters[name], self.momenta[name]
-            if parameter.grad is not None:
-                yield parameter, parameter.grad, momentum
-            elif name in self.backlogs:
-                used = self.backlogs[name].stack.used
-                yield from ((part, part.grad, momentum[k]) for k, part in used.items() if part.grad is not None)
-
-    def _idle_step(self, lr: float) -> np.ndarray:
-        decay, mu = self.settings.weight_decay, self.settings.momentum
-        gradient, momentum = np.array([decay, 0]), np.array([decay, mu])  # each as a mix of (weight, momentum)
-        change = gradient + mu * momentum if self.settings.nesterov else momentum
-        return np.array([np.array([1, 0]) - lr * change, momentum])
-
-    def restart(self) -> None:
-        """Forget the momentum, as a new stage does."""
-        for backlog in self.backlogs.values():
-            backlog.catch_up(list(range(len(backlog.missed))))
-        for momentum in self.momenta.values():
-            momentum.zero_()
+    def step(self, loss: Tensor) -> None:
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.inner)
+        self.scaler.update()
+        self.inner.zero_grad()
 
     def state(self) -> dict[str, Tensor]:
-        """Views of the live state: copying into them restores it."""
-        state = {f"momentum.{name}": momentum for name, momentum in self.momenta.items()}
-        state |= {f"missed.{name}": torch.from_numpy(backlog.missed) for name, backlog in self.backlogs.items()}
-        return state if self.scale is None else state | {"scale": self.scale}
+        owners = self.inner.state_dict()["state"]
+        state = {f"{owner}.{name}": value for owner, values in owners.items() for name, value in values.items()}
+        scaling = self.scaler.state_dict()
+        return state | {f"scaler.{name}": torch.tensor(value, dtype=torch.float64) for name, value in scaling.items()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        parameters = dict(enumerate(p for group in self.inner.param_groups for p in group["params"]))
+        owners: dict[Any, dict[str, Tensor]] = defaultdict(dict)
+        for key, value in state.items():
+            text, _, name = key.partition(".")
+            owner = int(text) if text.isdecimal() else text
+            if isinstance(owner, int) and value.shape == parameters[owner].shape:
+                value = torch.empty_like(parameters[owner]).copy_(value)  # fused kernels need the parameter's layout
+            owners[owner][name] = value
+        if scaling := {name: value.item() for name, value in owners.pop("scaler", {}).items()}:
+            counts = {name: int(scaling[name]) for name in ("growth_interval", "_growth_tracker")}
+            self.scaler.load_state_dict(scaling | counts)
+        self.inner.load_state_dict(self.inner.state_dict() | {"state": dict(owners)})

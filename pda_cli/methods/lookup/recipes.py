@@ -1,9 +1,8 @@
 """A run's settings: the method's defaults, then `recipes.toml`, then the user's overrides."""
 
-import inspect
 import math
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,30 +13,46 @@ from pda_cli.methods.lookup.registry import Entry
 from pda_cli.methods.settings import Settings
 
 RECIPES = tomllib.loads(Path(__file__).with_name("recipes.toml").read_text(encoding="utf-8"))
+Table = dict[str, Any]
 
 
-def recipe(entry: Entry, tune: str, benchmark: str, backbone: str) -> dict[str, Any]:
-    """A plug-in takes the recipe of the method that it extends, except where it sets defaults of its own."""
-    mode = RECIPES[tune]
-    layers = [mode, mode["backbones"].get(backbone, {})]
-    sections = [section for layer in layers for section in (layer, layer.get("benchmarks", {}).get(benchmark, {}))]
-    method = entry.lineage[0] if entry.lineage else ""
-    fields = entry.cls.settings_type().model_fields
-    own = {
-        name
-        for cls in entry.cls.settings_type().__mro__
-        if cls.__module__.startswith("pda_plugin_")
-        for name in inspect.get_annotations(cls)
-    }
-    values: dict[str, Any] = {}
-    for section in sections:
-        methods = section.get("methods", {})
-        like = mode["methods"].get(method, {}).get("like")
-        for layer in (section, methods.get(like, {}), methods.get(method, {})):
-            values |= {key: value for key, value in layer.items() if key in fields and key not in own}
-    if entry.source_digest:  # it scales every term not named "source", which a plug-in must ask for
+def recipe(
+    entry: Entry, tune: str, benchmark: str, backbone: str, transformer: bool = False, optimizer: str | None = None
+) -> dict[str, Any]:
+    """A plug-in takes the recipe of the method that it extends, except where it sets defaults of its own.
+
+    `optimizer` is the user's choice, which brings rates that suit it.
+    """
+    mode, kind = RECIPES[tune], entry.cls.settings_type()
+    methods = entry.lineage[:1]
+    while methods and (like := mode["methods"].get(methods[0], {}).get("like")):
+        methods.insert(0, like)
+    # A rate that a plug-in chose for SGD would not suit AdamW.
+    transformer = transformer and ("lr" not in entry.own_settings or "optimizer" in entry.own_settings)
+    layers: list[Table] = [
+        mode,
+        mode["backbones"].get(backbone, {}),
+        mode.get("transformers", {}) if transformer else {},
+    ]
+    values: Table = {}
+    for layer in layers:
+        for table in _tables(layer, benchmark, methods):
+            values |= table
+    takes = kind.model_fields.keys() - entry.own_settings
+    chosen = kind.model_fields["optimizer"].default if "optimizer" not in takes else values.get("optimizer")
+    if str(optimizer or chosen).lower() == "adamw":
+        for layer in layers:
+            values |= layer.get("adamw", {})
+    if entry.plugin:  # it scales every term not named "source", which a plug-in must ask for
         values.pop("full_trust", None)
-    return entry.cls.settings_type()(**values).model_dump()
+    return kind(**{key: value for key, value in values.items() if key in takes}).model_dump()
+
+
+def _tables(layer: Table, benchmark: str, methods: list[str]) -> Iterator[Table]:
+    """From the most general to the most particular."""
+    for table in (layer, *(layer.get("methods", {}).get(method, {}) for method in methods)):
+        yield table
+        yield table.get("benchmarks", {}).get(benchmark, {})
 
 
 def scaled_steps(values: Mapping[str, Any], tune: str, n_images: int) -> int:
@@ -45,6 +60,16 @@ def scaled_steps(values: Mapping[str, Any], tune: str, n_images: int) -> int:
     rule = RECIPES[tune]["scaling"]
     steps = math.ceil(rule["epochs"] * n_images / values["batch_size"])
     return int(min(max(steps, rule["least_steps"]), rule["most_steps"]))
+
+
+def ignored_settings(entry: Entry, settings: Settings, tune: str) -> set[str]:
+    """Those that can have no effect on this run."""
+    idle = {"backbone_lr", "flip", "train_crop"} if tune == "head" else set()
+    idle |= {"nesterov"} if settings.optimizer != "sgd" else set()
+    idle |= {"lr_decay"} if settings.lr_schedule != "inverse" else set()
+    idle |= {"bottleneck_norm"} if not settings.bottleneck else set()
+    declared = entry.declared("ignores") or {}
+    return (idle - entry.own_settings) | declared.get("any", set()) | declared.get(tune, set())
 
 
 def apply_overrides(

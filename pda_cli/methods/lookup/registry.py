@@ -1,19 +1,17 @@
 """Finding a method by its name, or in a user's file. Importing this loads no torch."""
 
-import hashlib
 import importlib
-import sys
-import types
+import inspect
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pda_cli.data.names import match_names
-from pda_cli.errors import PdaError, UsageError, unknown
+from pda_cli.errors import UsageError, unknown
 
 if TYPE_CHECKING:
     from pda_cli.methods.base import Method
+    from pda_cli.methods.lookup.plugins import Plugin
 
 # name: (module:class, title, summary), in the order of a table's rows
 METHODS = {
@@ -50,22 +48,39 @@ ALIASES = {"dann": "revgrad", "alexnet": "source-only"}
 class Entry:
     name: str
     cls: "type[Method]"
-    source_digest: str | None = None  # of a plug-in's file
+    plugin: "Plugin | None" = None
+
+    @property
+    def digest(self) -> str | None:
+        return self.plugin.digest if self.plugin else None
 
     @property
     def lineage(self) -> list[str]:
         """The built-in methods that it is or extends, nearest first."""
-        names = {f"pda_cli.methods.{path}": name for name, (path, *_) in METHODS.items()}
-        return [names[key] for cls in self.cls.__mro__ if (key := f"{cls.__module__}:{cls.__name__}") in names]
+        return [name for cls in self.cls.__mro__ if (name := _built_in_name(cls))]
+
+    @property
+    def own_settings(self) -> set[str]:
+        """Those that a plug-in declares, whose defaults no recipe replaces."""
+        kinds = [kind for kind in self.cls.settings_type().__mro__ if not kind.__module__.startswith("pda_cli.")]
+        return {name for kind in kinds for name in inspect.get_annotations(kind)}
 
     @property
     def head_builder(self) -> str | None:
-        """A built-in method that can rebuild its saved head. None if only the plug-in can."""
-        builder = vars(next(cls for cls in self.cls.__mro__ if "build_head" in vars(cls)))["build_head"]
-        for name in [*self.lineage, "source-only"]:
-            if find_method(name).cls.build_head.__func__ is builder.__func__:  # type: ignore[attr-defined]
-                return name
-        return None
+        """A built-in method that builds the same network. None if only the plug-in does."""
+        builder = next(cls for cls in self.cls.__mro__ if {"build_head", "build_network"} & vars(cls).keys())
+        return next(
+            (name for name in [*self.lineage, "source-only"] if issubclass(find_method(name).cls, builder)), None
+        )
+
+    def declared(self, name: str) -> Any:
+        """One of the class's promises to the engine, which a plug-in must make for itself."""
+        return vars(self.cls).get(name) if self.plugin else getattr(self.cls, name)
+
+
+def _built_in_name(cls: type) -> str | None:
+    path = f"{cls.__module__}:{cls.__name__}"
+    return next((name for name, (own, *_) in METHODS.items() if path == f"pda_cli.methods.{own}"), None)
 
 
 def is_plugin(text: str) -> bool:
@@ -86,29 +101,21 @@ def method_name(text: str) -> str:
     return ALIASES.get(known, known)
 
 
-def find_method(text: str) -> Entry:
-    name = method_name(text)
-    if is_plugin(text):
-        file, _, class_name = text.rpartition(":")
-        source = Path(file).read_bytes()
-        return Entry(name, _plugin(Path(file).absolute(), source, class_name), hashlib.sha256(source).hexdigest())
+def find_method(method: str | type) -> Entry:
+    from pda_cli.methods.lookup import plugins
+
+    if not isinstance(method, str):
+        if not (isinstance(method, type) and issubclass(method, plugins.Method)):
+            raise UsageError(f"A method is a name, FILE.py:Class or a subclass of Method, not {method!r}.")
+        if built_in := _built_in_name(method):
+            return Entry(built_in, method)
+        if not (path := plugins.defining_file(method)):
+            return Entry(method.__name__, method, plugins.from_class(method))
+        method = f"{path}:{method.__name__}"
+    name = method_name(method)
+    if is_plugin(method):
+        file, _, class_name = method.rpartition(":")
+        plugin = plugins.from_file(Path(file).resolve(), class_name)
+        return Entry(name, plugin.cls, plugin)
     module, class_name = METHODS[name][0].split(":")
     return Entry(name, getattr(importlib.import_module(f"pda_cli.methods.{module}"), class_name))
-
-
-@cache
-def _plugin(path: Path, source: bytes, class_name: str) -> "type[Method]":
-    """Runs the very bytes that were hashed. An import could run stale bytecode after a quick edit."""
-    from pda_cli.methods.base import Method
-
-    module = types.ModuleType(f"pda_plugin_{hashlib.sha256(source).hexdigest()[:12]}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    try:
-        exec(compile(source, path, "exec"), module.__dict__)
-    except Exception as error:
-        raise PdaError(f"{path} does not load: {type(error).__name__}: {error}") from error
-    cls = getattr(module, class_name, None)
-    if not (isinstance(cls, type) and issubclass(cls, Method)):
-        raise UsageError(f"{path} has no subclass of pda_cli.methods.base.Method named {class_name}.")
-    return cls

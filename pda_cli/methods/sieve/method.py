@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pda_cli.methods.base import Batch, Domains, Method, Problem, Stage, Terms
 from pda_cli.methods.losses import weighted_cross_entropy
-from pda_cli.methods.settings import Settings, Weight
+from pda_cli.methods.settings import STEPPING, Settings, Weight
 from pda_cli.methods.sieve.head import SieveHead
 from pda_cli.models.network import Head
 
@@ -20,6 +20,7 @@ class Sieve(Method):
     settings: SieveSettings
     revision = 2
     plain_head = False
+    ignores = {"head": STEPPING | {"pseudo_weight"}, "full": {"extra_lr"}}
     pseudo_labels: Tensor
     confidence: Tensor
     shares: Tensor

@@ -12,7 +12,10 @@ def nearest_rows(queries: Tensor, keys: Tensor, count: int) -> tuple[Tensor, Ten
     return torch.cat([block.values for block in blocks]), torch.cat([block.indices for block in blocks])
 
 
-def nearest_others(points: Tensor, count: int) -> Tensor:
-    """Indices of each unit vector's `count` nearest others. With too few points, the farthest is repeated."""
-    found = nearest_rows(points, points, count + 1)[1]
+def nearest_others(points: Tensor, count: int, some: Tensor | None = None) -> Tensor:
+    """Indices of the `count` nearest others of each unit vector, or of `some` of them.
+
+    With too few points, the farthest is repeated.
+    """
+    found = nearest_rows(points if some is None else points[some], points, count + 1)[1]
     return found[:, torch.arange(1, count + 1, device=found.device).clamp(max=found.shape[1] - 1)]

@@ -52,8 +52,8 @@ def partial_plan(cost: np.ndarray, epsilon: float, mass: float) -> np.ndarray:
     return scale * u[:, None] * kernel * v
 
 
-# As an operator, the solver is one opaque node to torch.compile, and stays outside CUDA graphs.
-@torch.library.custom_op("pda::transport_plan", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
+# As an operator, the solver is one opaque node to torch.compile.
+@torch.library.custom_op("pda::transport_plan", mutates_args=())
 def transport_plan(cost: Tensor, epsilon: float, tau: float, mass: Tensor | None) -> Tensor:
     """Partial if `mass` is given, and else unbalanced. This is the one place where a step reads from the device."""
     matrix = cost.cpu().double().numpy()
