@@ -20,6 +20,7 @@ lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 test: lint
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
@@ -38,5 +39,6 @@ REHEARSAL := $(filter cpu,$(DEVICE))
 gpu-check: .venv/.peers
 	$(BIN)/pytest -m gpu --quiet
 	$(BIN)/python -m benchmarks --device $(DEVICE) --only gpu $(if $(REHEARSAL),--quick) $(if $(WEIGHTS),--weights $(WEIGHTS))
-	$(BIN)/pda sweep --tasks amazon:webcam --methods source-only,san --tune full --device $(DEVICE) --runs runs/gpu-check \
-		$(if $(REHEARSAL),--steps 2 --set image_size=32 --set evaluations=1,--steps 2000) $(if $(WEIGHTS),--weights $(WEIGHTS))
+	$(BIN)/pda sweep --tasks amazon:webcam --methods source-only,san,arpm --tune full --device $(DEVICE) --runs runs/gpu-check \
+		$(if $(REHEARSAL),--steps 2 --set image_size=32 --set evaluations=1 --set critic_steps=2) $(if $(WEIGHTS),--weights $(WEIGHTS))
+	$(BIN)/pda report --runs runs/gpu-check --select oracle

@@ -2,14 +2,19 @@
 
 import os
 import sys
+from unittest import mock
 
+import torch
+import torch.distributed as dist
+from helpers import small_batch, small_method
 from safetensors.torch import save_file
 
 from pda_cli.cli.app import run
 from pda_cli.engine.training import runner as training
 
 drive = training.drive
-for name in ("san", "adda", "arpm", "shot"):
+FIXMATCH = f"{os.path.dirname(__file__)}/../examples/fixmatch.py:FixMatch"
+for name in ("san", "adda", "arpm", "shot", "fixmatch"):
 
     def drive_and_save(trainer, *arguments, name=name, **options):
         drive(trainer, *arguments, **options)
@@ -19,5 +24,19 @@ for name in ("san", "adda", "arpm", "shot"):
 
     training.drive = drive_and_save
     more = ["--set", "critic_steps=3", "--set", "rho=0.2"] if name == "arpm" else []
-    if code := run([name if argument == "METHOD" else argument for argument in sys.argv[1:]] + more):
+    method = name
+    if name == "fixmatch":
+        method, more = FIXMATCH, ["--set", "teacher_decay=0.8"]
+    if code := run([method if argument == "METHOD" else argument for argument in sys.argv[1:]] + more):
         sys.exit(code)
+
+# Losses that compare images see the whole batch: the processes' mean gradient is that of one process with all of it.
+for name in ("dan", "rtn", "jumbot"):
+    method, batch, rank = small_method(name), small_batch(), dist.get_rank()
+    mine = batch._replace(inputs=batch.inputs[rank::2], labels=batch.labels[rank::2])
+    weight = method.network.head.classifier.weight
+    (shared,) = torch.autograd.grad(sum(method.losses(mine).values()), weight)
+    dist.all_reduce(shared)
+    with mock.patch.object(dist, "is_initialized", return_value=False):
+        (whole,) = torch.autograd.grad(sum(method.losses(batch).values()), weight)
+    torch.testing.assert_close(shared / 2, whole)

@@ -24,8 +24,12 @@ DRAWS = {suite.random: 24, suite.tiny: 21, suite.one_class: 21, suite.tail: 21, 
 _source_only = {}
 
 
-def train(method, source, labels, target, widths, **overrides):
-    """The network that `pda train --tune head` would give."""
+def train(*task, **overrides):
+    return trained(*task, **overrides).network
+
+
+def trained(method, source, labels, target, widths, **overrides):
+    """The method as `pda train --tune head` would leave it."""
     entry = find_method(method)
     settings = entry.cls.settings_type()(**recipe(entry, "head", "office31", "") | overrides)
     problem = Problem(sum(widths), int(labels.max()) + 1, len(source), len(target), True, False, tuple(widths))
@@ -39,7 +43,7 @@ def train(method, source, labels, target, widths, **overrides):
     standardise_features(inputs, network.standardise)
     for _ in Trainer(learner, inputs, labels.numpy(), 0, features.CPU).steps():
         pass
-    return network
+    return learner
 
 
 def answers(logits, truth):

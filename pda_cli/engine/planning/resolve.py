@@ -87,7 +87,7 @@ def _check_mode(entry: Entry, settings: Settings, backbone: Backbone, tune: str)
             f"{entry.name} asks for augmented views, but --tune head computes each image's features only once. "
             "Use --tune full."
         )
-    if entry.cls.names_only and backbone.digest and not any(view.text for view in backbone.views):
+    if entry.cls.names_only and backbone.views[0].digest and not any(view.text for view in backbone.views):
         raise UsageError(
             f"{entry.name} needs an image-text backbone, which {backbone.name} is not. Try --backbone clip."
         )

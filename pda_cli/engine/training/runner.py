@@ -44,6 +44,8 @@ class Runner:
         """Under `torchrun` every process calls this, and the first one does all the writing."""
         device = plan.device
         prepare(device)
+        if plan.entry.plugin:
+            plan.entry.plugin.activate()
         if plan.ignored:
             say(f"This run of {plan.entry.name} has no use for {', '.join(plan.ignored)}.")
         with ExitStack() as stack:

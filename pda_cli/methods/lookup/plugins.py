@@ -8,6 +8,7 @@ import sys
 import types
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 from pda_cli.errors import PdaError, UsageError
@@ -17,6 +18,16 @@ from pda_cli.methods.lookup.live import describe
 from pda_cli.methods.lookup.sources import Files, imported_files, is_local, package_root
 
 _loaded: dict[tuple[Path, str], "Plugin"] = {}  # as `sys.modules` is for imports, so that a file runs once
+
+
+class Finder:
+    """Serves imports inside the running plug-in's functions, from the very files that its digest covers."""
+
+    roots: dict[str, str] = {}  # the folder that holds each top-level module
+
+    @classmethod
+    def find_spec(cls, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, [cls.roots[name]]) if name in cls.roots else None
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,18 @@ class Plugin:
         """Format 1 recorded only the digest of the plug-in's own file."""
         return digest in (self.digest, *(hashlib.sha256(text).hexdigest() for text in list(self.texts.values())[:1]))
 
+    def activate(self) -> None:
+        """Another plug-in may have imported other files of the same names."""
+        imported = dict(list(self.files.items())[1:])
+        for other in _loaded.values():
+            if imported.keys() & other.files.keys() and other is not self:
+                _forget({name: path for name, path in other.files.items() if path not in imported.values()})
+        Finder.roots = {
+            _module_name(name).partition(".")[0]: str(path.parents[name.count("/")]) for name, path in imported.items()
+        }
+        if imported and Finder not in sys.meta_path:
+            sys.meta_path.insert(0, Finder)
+
     def is_current(self) -> bool:
         return all(path.is_file() and path.read_bytes() == self.texts[name] for name, path in self.files.items())
 
@@ -39,7 +62,9 @@ def from_file(path: Path, class_name: str) -> Plugin:
         return known
     root, source = package_root(path), path.read_bytes()
     roots = list(dict.fromkeys([path.parent, root]))
-    _forget(imported_files(path, roots) | (known.files if known else {}))
+    Finder.roots = {}
+    for files in [imported_files(path, roots), *(plugin.files for plugin in _loaded.values())]:
+        _forget(files)
 
     module = types.ModuleType(f"pda_plugin_{hashlib.sha256(source).hexdigest()[:12]}")
     module.__file__, module.__package__ = str(path), ".".join(path.parent.relative_to(root).parts)
@@ -59,13 +84,18 @@ def from_file(path: Path, class_name: str) -> Plugin:
     digests = {name: hashlib.sha256(text).hexdigest() for name, text in texts.items()}
     plugin = Plugin(cls, fingerprint(digests) if others else digests[own], texts, {own: path} | others)
     _loaded[path, class_name] = plugin
+    plugin.activate()
     return plugin
+
+
+def _module_name(file: str) -> str:
+    return file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
 def _forget(files: Files) -> None:
     """So that they are imported as they are now. Bytecode can outlive an edit made within the same second."""
     for name, path in files.items():
-        module = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        module = _module_name(name)
         if module != "__main__" and is_local(getattr(sys.modules.get(module), "__file__", None)):
             del sys.modules[module]
             parent, _, child = module.rpartition(".")
@@ -77,7 +107,7 @@ def _forget(files: Files) -> None:
 
 
 def _run(source: bytes, module: types.ModuleType, roots: list[Path]) -> None:
-    """Its folder comes first while it loads, as a script's does. It then stays last, for imports in functions."""
+    """Its folder comes first while it loads, as a script's does."""
     entries = list(map(str, roots))
     sys.path[:0] = entries
     try:
@@ -87,7 +117,6 @@ def _run(source: bytes, module: types.ModuleType, roots: list[Path]) -> None:
     finally:
         for entry in entries:
             sys.path.remove(entry)
-        sys.path += [entry for entry in entries if entry not in sys.path]
 
 
 def defining_file(cls: type) -> Path | None:

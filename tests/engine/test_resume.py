@@ -10,12 +10,13 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import rows, same_weights, snapshot
+from helpers import ROOT, rows, same_weights, snapshot
 
 from pda_cli.cli.app import run
 from pda_cli.engine.training import journal, loop
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+FIXMATCH = f"{ROOT}/examples/fixmatch.py:FixMatch"
 
 
 def assert_same_run(a, b):
@@ -46,7 +47,7 @@ def signal_at(monkeypatch, steps, number):
 @pytest.mark.parametrize(
     ("method", "tune", "number"),
     [("san", "head", signal.SIGINT), ("adda", "full", signal.SIGTERM), ("shot", "head", signal.SIGINT)]
-    + [(method, "full", signal.SIGINT) for method in ("pada", "arpm", "sieve", "mpot")],
+    + [(method, "full", signal.SIGINT) for method in ("pada", "arpm", "sieve", "mpot", FIXMATCH)],
 )
 def test_signals_stop_on_a_checkpoint(pda, toy, monkeypatch, method, tune, number):
     command = toy.train(method, *(["--set", "critic_steps=3"] if method == "arpm" else []), tune=tune)
@@ -60,10 +61,10 @@ def test_signals_stop_on_a_checkpoint(pda, toy, monkeypatch, method, tune, numbe
     assert_same_run(unbroken["run_dir"], resumed.json["run_dir"])
 
 
-@pytest.mark.parametrize(("method", "tune"), [("san", "head"), ("shot", "full")])
+@pytest.mark.parametrize(("method", "tune"), [("san", "head"), ("shot", "full"), (FIXMATCH, "full")])
 def test_twenty_kills_at_random_moments_lose_nothing(pda, toy, monkeypatch, method, tune):
     monkeypatch.setenv("PDA_CHECKPOINT_SECONDS", "0.01")
-    command = toy.train(method, tune=tune, steps=400 if tune == "head" else 200)
+    command = toy.train(method, tune=tune, steps={"san": 400, "shot": 200}.get(method, 60))
     began = time.monotonic()
     unbroken = pda(*command, "--runs", "unbroken").json
     length, rng, kills = time.monotonic() - began, random.Random(0), 0
@@ -137,6 +138,7 @@ def test_a_kill_between_the_two_renames_of_force_is_mended(pda, toy):
 @pytest.mark.parametrize(
     ("name", "content"),
     [("result.json", "{"), ("result.json", "{}"), ("result.json", '{"seconds": 1, "evaluations": [{"accuracy": "x"}]}')]
+    + [("run.json", '{"format": 2, "backbone": {}}'), ("run.json", '{"format": 1, "backbone": {}}')]
     + [("run.json", "[]"), ("run.json", None), ("predictions.csv", None)],
 )
 def test_a_damaged_run_is_named_and_the_rest_are_reported(pda, toy, name, content):
@@ -147,6 +149,26 @@ def test_a_damaged_run_is_named_and_the_rest_are_reported(pda, toy, name, conten
     assert bad["run_id"] in report.err and [row["run_id"] for row in rows(report.out)] == [good["run_id"]]
     assert "--force" in pda(*toy.train("dan", "--seed", 1, steps=2), code=1).err
     assert pda(*toy.train("dan", "--seed", 1, "--force", steps=2)).json == bad
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "judge.safetensors", "predictions.csv"])
+def test_a_file_that_is_zeroed_or_cut_is_named(pda, toy, name):
+    run_dir = pda(*toy.train(steps=2)).json["run_dir"]
+    data = Path(run_dir, name).read_bytes()
+    Path(run_dir, name).write_bytes(
+        data[:200] if name.endswith("csv") else data[: len(data) // 2].ljust(len(data), b"\0")
+    )
+    assert f"damaged ({name} has changed" in pda(*toy.train(steps=2), code=1).err
+    if not name.endswith("csv"):
+        assert f"damaged ({name} has changed" in pda("predict", run_dir, toy.target, code=1).err
+
+
+def test_half_precision_resumes_with_its_loss_scale(pda, toy, monkeypatch):
+    command = toy.train("san", "--set", "precision=float16", tune="full", steps=6)
+    unbroken = pda(*command, "--runs", "unbroken").json
+    signal_at(monkeypatch, [3], signal.SIGINT)
+    pda(*command, code=1)
+    assert_same_run(unbroken["run_dir"], pda(*command).json["run_dir"])
 
 
 def test_a_newer_format_is_refused_by_name(pda, toy):

@@ -26,7 +26,10 @@ from safetensors.torch import load_file, save_file
 
 from benchmarks.sieve import score
 from pda_cli import api, console
+from pda_cli.data.splits import Task
 from pda_cli.engine.feeding import features, inputs
+from pda_cli.engine.planning.plan import Planner
+from pda_cli.engine.planning.request import Request
 from pda_cli.engine.training.loop import Objective
 from pda_cli.methods.lookup.recipes import recipe
 from pda_cli.methods.lookup.registry import find_method
@@ -260,7 +263,21 @@ def test_local_weights(pda, toy, backbone):
     loaded = api.load_model(trained["run_dir"]).network.backbone.state_dict()
     assert all(torch.equal(tensor, model.state_dict()[key]) for key, tensor in loaded.items() if key != "pos_embed")
     assert record(trained["run_dir"])["backbone"]["width"] == (4096 if backbone == "alexnet" else model.num_features)
-    Path("w.safetensors").unlink()
+    Path("w.safetensors").rename("moved.safetensors")
+    with pytest.raises(api.PdaError, match="does not exist"):
+        api.load_model(trained["run_dir"])
+    assert api.load_model(trained["run_dir"], weights="moved.safetensors").classes
+
+
+def test_weights_that_differ_only_in_the_classifier_make_two_runs(toy):
+    import timm
+
+    state, ids = timm.create_model("test_resnet").state_dict(), set()
+    for shift in (0, 1):
+        save_file(state | {"fc.bias": state["fc.bias"] + shift}, "w.safetensors")
+        request = Request("san", Task(str(toy.source), str(toy.target)), "test_resnet", Path("w.safetensors"))
+        ids.add(Planner("cpu").plan(request).id)
+    assert len(ids) == 2
 
 
 def test_weights_that_cannot_be_had_or_do_not_fit_are_errors(pda, toy, monkeypatch):

@@ -230,6 +230,18 @@ def test_examples_run(toy, monkeypatch, capsys, name, expected):
     assert expected in capsys.readouterr().out
 
 
+def test_the_interface_takes_class_names_whole(toy):
+    shutil.copytree(toy.source, "shop")
+    shutil.copytree(toy.target, "photos")
+    for folder in ("shop", "photos"):
+        Path(folder, "red").rename(Path(folder, "nuts, bolts"))
+        Path(folder, "blue").rename(Path(folder, "2"))
+    run = api.train("sieve", "shop", "photos", target_classes=["nuts, bolts", "2"], backbone="small-cnn", device="cpu")
+    assert sorted(run.record.target_classes) == ["2", "nuts, bolts"]
+    for choice, name in ((["2"], "2"), (["nuts, bolts"], "nuts, bolts"), ("nuts, bolts", "nuts, bolts")):
+        assert list(api.evaluate(run, target_classes=choice)["per_class"]) == [name]
+
+
 def test_the_demo_keeps_its_runs_apart(pda, home):
     out = pda("demo", "--steps", 5, "--device", "cpu").out
     assert "printed 10 → handwritten 5" in out and not Path("runs").exists()

@@ -100,8 +100,8 @@ def test_two_processes_share_one_run_and_its_class_weights(pda, toy):
         timeout=280,
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count('"run_dir"') == 4  # only the first process prints
-    for method in ("san", "adda", "arpm", "shot"):
+    assert done.stdout.count('"run_dir"') == 5  # only the first process prints
+    for method in ("san", "adda", "arpm", "shot", "fixmatch"):
         first, second = (load_file(f"{method}-{rank}.safetensors") for rank in range(2))
         torch.testing.assert_close(first, second, rtol=0, atol=0)
         (run_dir,) = Path("runs").glob(f"{method}-*")
