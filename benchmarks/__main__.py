@@ -12,26 +12,18 @@ from pathlib import Path
 import torch
 
 from benchmarks import commands, ours, peers
-from benchmarks.common import Setup, matmul_rate
-from pda_cli.console import silence
+from benchmarks.common import Setup, matmul_rate, start_side
 from pda_cli.data.pixels import cores
 from pda_cli.methods.lookup.registry import METHODS
-from pda_cli.process import tune_process
 
 PEER_METHODS = ("revgrad", "dan", "rtn", "adda")
 DISCRIMINATORS = ((31, 256, [1024, 1024], 128), (256, 2048, [256], 72), (1000, 2048, [128], 72))
 
 
-def start(ours):
-    silence()
-    if ours:
-        tune_process()
-
-
 @contextmanager
 def side(ours=True):
     """Each side has its own process, so that neither gains from the other's allocator or thread settings."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), start, (ours,)) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), start_side, (ours,)) as pool:
         yield lambda function, *arguments, **options: pool.submit(function, *arguments, **options).result()
 
 

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import torch
 
+from pda_cli.console import silence
 from pda_cli.data.splits import Task
 from pda_cli.engine.planning.plan import Planner
 from pda_cli.engine.planning.request import Request
+from pda_cli.process import tune_process
 
 TASK = Task("amazon", "webcam")
 
@@ -32,6 +34,12 @@ class Setup:
         request = Request(method, TASK, backbone, weights or self.weights, tune, overrides=settings)
         plan = Planner(self.device).plan(request)
         return replace(plan, problem=replace(plan.problem, classes=classes))
+
+
+def start_side(ours):
+    silence()
+    if ours:
+        tune_process()
 
 
 def wait():
