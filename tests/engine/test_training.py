@@ -72,7 +72,7 @@ def test_target_labels_and_names_change_no_weight(pda, toy, tmp_path, method, tu
 def test_evaluating_more_often_changes_no_weight(pda, toy, method, tune):
     rarely, often = (pda(*toy.train(method, "--set", f"evaluations={n}", tune=tune)).json for n in (1, 20))
     assert same_weights(rarely["run_dir"], often["run_dir"])
-    assert len(Run.read(Path(often["run_dir"])).result.evaluations) == 20
+    assert len(Run.read(Path(often["run_dir"])).result.evaluations) == (10 if method == "adda" else 20)  # none in a source stage
 
 
 def test_repeating_prints_the_result_and_force_reproduces_it(pda, toy):
