@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pda_cli.console import say
+from pda_cli.data.benchmarks import own_benchmark
+from pda_cli.data.domains import Given, domain_name
+from pda_cli.data.matrices import from_arrays
 from pda_cli.data.splits import Task
 from pda_cli.errors import PdaError
 from pda_cli.methods.lookup.registry import method_name
@@ -19,14 +22,16 @@ if TYPE_CHECKING:
 
 __all__ = ["PdaError", "Run", "evaluate", "load_model", "predict", "results", "train"]
 Place = str | PathLike[str]
+Data = Any  # a domain's name, a path, an array of features, or a pair of that and labels
 Classes = int | str | Sequence[str] | None
 
 
 def train(
     method: str | type,
-    source: Place | None,
-    target: Place,
+    source: Data,
+    target: Data,
     *,
+    benchmark: Place | None = None,
     target_classes: Classes = None,
     split_seed: int | None = None,
     unlabelled: bool = False,
@@ -54,8 +59,9 @@ def train(
     from pda_cli.engine.planning.request import Request
     from pda_cli.engine.training.runner import Runner
 
-    domains = _domain(source or ""), _domain(target)
-    task = Task(*domains, _classes(target_classes), split_seed, unlabelled, _path(root), open_set)
+    domains = "" if source is None else _domain(source, "source"), _domain(target)
+    own = own_benchmark(None if benchmark is None else str(_domain(benchmark)), *domains)
+    task = Task(*domains, _classes(target_classes), split_seed, unlabelled, _path(root), open_set, own)
     overrides = {**(settings or {}), **({} if steps is None else {"steps": steps})}
     request = Request(method, task, backbone, _path(weights), tune, seed, overrides, recipe, earlier)
     return Runner(Path(runs), force, log).execute(Planner(device).plan(request))
@@ -63,7 +69,7 @@ def train(
 
 def evaluate(
     run: Run | Place,
-    on: Place | None = None,
+    on: Data = None,
     *,
     target_classes: Classes = None,
     unlabelled: bool = False,
@@ -79,17 +85,18 @@ def evaluate(
 
     from pda_cli.engine.labelling.inference import label_images, other_target, own_target
 
-    if on is None:
+    given = None if on is None else _domain(on)
+    if given is None:
         images = own_target(found, classes, unlabelled)
     else:
-        images = other_target(found, _domain(on), classes, unlabelled, _path(root), open_set)
-    scored = label_images(found, images, device, method, _path(weights))
-    return found.summary() | {"on": None if on is None else str(on)} | scored.summary()
+        images = other_target(found, given, classes, unlabelled, _path(root), open_set)
+    scored = label_images(found, images, device, method, _path(weights), own=bool(given and not domain_name(given)))
+    return found.summary() | {"on": str(on) if isinstance(given, str) else None} | scored.summary()
 
 
 def label(
     run: Run | Place,
-    path: Place,
+    path: Data,
     *,
     root: Place | None = None,
     device: str | None = None,
@@ -102,10 +109,12 @@ def label(
 
     from pda_cli.engine.labelling.inference import label_images, unlabelled_images
 
-    return label_images(found, unlabelled_images(_domain(path), _path(root)), device, method, _path(weights))
+    given = _domain(path)
+    images = unlabelled_images(given, _path(root))
+    return label_images(found, images, device, method, _path(weights), own=not domain_name(given))
 
 
-def predict(run: Run | Place, path: Place, **options: Any) -> "pd.DataFrame":
+def predict(run: Run | Place, path: Data, **options: Any) -> "pd.DataFrame":
     """`path`, `predicted`, `confidence` and `unknown` for each image. The options are those of `label`."""
     import pandas as pd
 
@@ -132,8 +141,10 @@ def results(runs: Place = "runs", select: str = "last") -> "pd.DataFrame":
     return long_frame(found, rule_named(select))[COLUMNS]
 
 
-def _domain(place: Place) -> str:
-    return place if isinstance(place, str) else str(Path(place).absolute())
+def _domain(data: Data, name: str = "target") -> Given:
+    if isinstance(data, str | PathLike):
+        return data if isinstance(data, str) else str(Path(data).absolute())
+    return from_arrays(name, *data) if isinstance(data, tuple) and len(data) == 2 else from_arrays(name, data)
 
 
 def _path(place: Place | None) -> Path | None:

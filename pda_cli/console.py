@@ -26,7 +26,7 @@ def is_silent() -> bool:
 
 def say(message: str) -> None:
     if not _quiet:
-        print(message, file=sys.stderr, flush=True)
+        print(message.encode(errors="backslashreplace").decode(), file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:

@@ -1,6 +1,7 @@
 """Where data lives, and writing files so that a reader never sees half of one."""
 
 import csv
+import errno
 import hashlib
 import io
 import json
@@ -78,6 +79,16 @@ def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     for row in rows:
         writer.writerow(f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row)
     return out.getvalue()
+
+
+@contextmanager
+def unless_read_only() -> Iterator[None]:
+    """For writing to a cache. Labs share a home that most may only read, and the work goes on without it."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
 
 
 @contextmanager

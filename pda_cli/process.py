@@ -12,7 +12,7 @@ def tune_process() -> None:
     """Call it before torch is imported."""
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # for a plug-in's operation that MPS lacks
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # its advice on tokens is not the user's concern
-    warnings.filterwarnings("ignore", "Image size .* could be decompression bomb")  # we have a limit of our own
+    warnings.filterwarnings("ignore", module="PIL")  # damaged metadata, and sizes under our own limit
     if platform.libc_ver()[0] == "glibc":
         # It hands large blocks back to the kernel, so each step's activations would be page-faulted in again.
         libc = ctypes.CDLL(None)

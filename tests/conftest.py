@@ -65,9 +65,10 @@ class Toy:
         return ["--source", source or self.source, "--target", target or self.target]
 
     def train(self, method="san", *more, steps=20, tune="head", target=None, source=None, device="cpu"):
-        network = ["--backbone", "small-cnn", "--tune", tune, "--device", device, "--steps", steps]
-        small = ["--set", "image_size=16", "--set", "batch_size=16"]
-        return ["train", "--method", method, *self.task(target, source), *network, *small, "--json", *more]
+        usual = {"--method": method, "--source": source or self.source, "--target": target or self.target}
+        usual |= {"--backbone": "small-cnn", "--tune": tune, "--device": device, "--steps": steps}
+        options = [part for pair in usual.items() if pair[0] not in more for part in pair]
+        return ["train", *options, "--set", "image_size=16", "--set", "batch_size=16", "--json", *more]
 
 
 @pytest.fixture(scope="session")

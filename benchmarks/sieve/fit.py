@@ -87,7 +87,7 @@ BACKBONES = [features.DEFAULT] * 7 + [features.RESNET] * 4 + ["clip", "dinov2"]
 # losses are small. Where labels are random, there is only confidence to learn.
 EMPHASIS = {"standard": 4, "random": 3, "blurred": 0}
 CLEAN_WEIGHT = 4  # a flag on a target with no strangers costs this many missed strangers
-MOST_IMAGES = 400
+MOST_IMAGES = 900
 
 
 @dataclass(frozen=True)
@@ -125,9 +125,7 @@ def cases():
     for task in track(tasks, "Preparing tasks", len(tasks)):
         if task.shape == "standard":  # its draws would be all alike
             task = replace(task, source=thinned(task.source, rng, most=rng.choice([5, 15, 40, 999])))
-        if (
-            task.benchmark == "grocery" or rng.random() < 0.5
-        ):  # sampled classes are all of one size, and real ones are not
+        if rng.random() < 0.5:  # sampled classes are all of one size, and real ones are not
             task = replace(task, target=thinned(task.target, rng, least_share=0.25))
         target = rng.sample(task.target, min(len(task.target), MOST_IMAGES))
         yield prepare(replace(task, target=target), rng.choice(BACKBONES), named=rng.random() < 0.85)

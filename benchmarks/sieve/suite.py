@@ -24,8 +24,8 @@ HELD_OUT = {
     *("art_painting:cartoon", "photo:cartoon", "sketch:cartoon", "cartoon:sketch"),
     *("grocery_catalogue:grocery_test", "grocery_train:grocery_test"),
 }
-# Features take an hour on two cores as it is, so the large domains are sampled.
-IMAGES_A_CLASS = {"art_painting": 60, "cartoon": 60, "photo": 60, "sketch": 60, "grocery_train": 12}
+# Features take an hour on two cores as it is, so PACS is sampled.
+IMAGES_A_CLASS = {"art_painting": 60, "cartoon": 60, "photo": 60, "sketch": 60}
 NEW_IMAGES = 24  # of each kind
 
 
@@ -35,9 +35,8 @@ def pool(domain):
     images = Images.of(read_domain(domain).items)
     wanted = BENCHMARKS["grocery"].standard if domain == "grocery_test" else DOMAINS[domain].table
     classes = {name: [] for name in wanted}
-    for path, digest, label in zip(
-        *images.take(images.first_of_each_class(IMAGES_A_CLASS.get(domain, 999))), strict=True
-    ):
+    sample = images.take(images.first_of_each_class(IMAGES_A_CLASS.get(domain, 999)))
+    for path, digest, label in zip(sample.paths, sample.digests, sample.labels, strict=True):
         classes.get(label, []).append((path, digest))
     return classes
 

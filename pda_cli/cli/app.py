@@ -4,13 +4,26 @@ import errno
 import io
 import signal
 import sys
+from collections import Counter
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from pda_cli import __version__
-from pda_cli.cli import demo, download, evaluate, listing, predict, report, split, sweep, train
-from pda_cli.errors import PdaError
+from pda_cli.cli import demo, download, evaluate, features, listing, predict, report, split, sweep, train
+from pda_cli.errors import PdaError, UsageError
 from pda_cli.process import tune_process
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Of an option that is given twice, the parser would keep the last value in silence."""
+        for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if count > 1 and not option.multiple and not getattr(option, "is_flag", False):
+                raise UsageError(f"{option.opts[0]} is given {count} times. Give it once; a list goes between commas.")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
@@ -21,12 +34,13 @@ for command in (
     train.train,
     evaluate.evaluate,
     predict.predict,
+    features.features,
     sweep.sweep,
     report.report,
 ):
-    app.command()(command)
-app.command("list")(listing.listing)
-app.command()(demo.demo)
+    app.command(cls=Command)(command)
+app.command("list", cls=Command)(listing.listing)
+app.command(cls=Command)(demo.demo)
 
 
 def _print_version(asked: bool) -> None:

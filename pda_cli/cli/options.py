@@ -15,8 +15,14 @@ class Tune(StrEnum):
     head = "head"
 
 
-Source = Annotated[str, typer.Option(help="A domain's name, a folder of class folders, or a list file.")]
+Source = Annotated[
+    str, typer.Option(help="A domain's name, a folder of class folders, an archive, a list file or a feature file.")
+]
 Target = Annotated[str, typer.Option(help="As --source, or a flat folder with no labels.")]
+Benchmark = Annotated[
+    str | None,
+    typer.Option(help="Your own benchmark's folder or TOML file. --source and --target then name its domains."),
+]
 TargetClasses = Annotated[
     str | None, typer.Option(help="A count, or names between commas. Default: the standard classes; for a path, all.")
 ]

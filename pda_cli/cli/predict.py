@@ -1,3 +1,4 @@
+import io
 from pathlib import Path
 from typing import Annotated
 
@@ -8,10 +9,15 @@ from pda_cli.cli.output import say_warnings
 from pda_cli.console import say
 from pda_cli.errors import UsageError
 
+HEADER = b"path,predicted,confidence"
+
 
 def predict(
     run: o.RunName,
-    path: Annotated[str, typer.Argument(help="An image, a folder of images at any depth, or a list file.")],
+    path: Annotated[
+        str,
+        typer.Argument(help="An image, a folder of images at any depth, an archive, a list file or a feature file."),
+    ],
     out: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the CSV here instead of to stdout.")] = None,
     sort_into: Annotated[
         Path | None, typer.Option(file_okay=False, help="Also copy each image into a folder of its class here.")
@@ -25,18 +31,19 @@ def predict(
     """Label new images with a run's model, as CSV."""
     from pda_cli import api
     from pda_cli.data import sorting
-    from pda_cli.data.folders import is_image
+    from pda_cli.data.matrices import MATRIX_SUFFIXES
     from pda_cli.files import write_text
     from pda_cli.runs.folder import find_run, refuse_run_file, refuse_run_folder
 
     found = find_run(run, runs)
     if out:
         refuse_run_file(out)
-        if is_image(out.name) or out.resolve() == Path(path).resolve():
-            raise UsageError(f"--out {out} would take the place of an image or of the input. Name a new CSV file.")
+        _refuse_other_file(out, Path(path))
     if sort_into:
         refuse_run_folder(sort_into)
         sorting.check_destination(sort_into, path)
+        if path.lower().endswith(MATRIX_SUFFIXES):
+            raise UsageError("--sort-into copies images, and a feature file has none.")
 
     predictions = api.label(found, path, root=root, device=device, method=method, weights=weights)
     if out:
@@ -53,3 +60,18 @@ def predict(
         copied = sorting.sort_into(sort_into, predictions.paths, labels, predictions.classes)
         there = f"; {len(labels) - copied:,} were there already" if copied < len(labels) else ""
         say(f"Copied {copied:,} image(s) into {sort_into}{there}.")
+
+
+def _refuse_other_file(out: Path, read: Path) -> None:
+    """Only earlier predictions may be replaced, and not if they are the input."""
+    from pda_cli.data.folders import named_as_image
+
+    replaceable = not named_as_image(out.name)
+    if out.exists():
+        with out.open("rb") if out.is_file() else io.BytesIO(b"a device") as file:
+            start = file.read(len(HEADER))
+        replaceable &= start in (HEADER, b"") and not (read.exists() and out.samefile(read))
+    if not replaceable:
+        raise UsageError(
+            f"--out {out} would take the place of an image, the input or another file. Name a new CSV file."
+        )

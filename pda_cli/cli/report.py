@@ -41,7 +41,9 @@ def report(
     benchmark: Annotated[str | None, typer.Option(help="Only these benchmarks, between commas.")] = None,
     backbone: Annotated[str | None, typer.Option(help="Only these backbones.")] = None,
     methods: Annotated[str | None, typer.Option("--methods", "--method", help="Only these methods.")] = None,
-    runs: o.Runs = o.RUNS,
+    runs: Annotated[
+        list[Path] | None, typer.Option(file_okay=False, help="A folder of runs; repeat it for several. Default: runs.")
+    ] = None,
 ) -> None:
     """Write the runs' tables: one for each benchmark, backbone and tuning mode."""
     from pda_cli.runs.folder import read_runs, refuse_run_file
@@ -53,12 +55,19 @@ def report(
         out /= "report" + next((suffix for suffix, name in SUFFIXES.items() if name == kind), ".txt")
     if out:
         refuse_run_file(out)
-    found, faults = read_runs(runs)
+    folders = runs or [o.RUNS]
+    if absent := [folder for folder in folders if len(folders) > 1 and not folder.is_dir()]:
+        raise UsageError(f"The folder of runs {absent[0]} does not exist.")
+    read = [read_runs(folder) for folder in folders]
+    every = sorted((run for some, _ in read for run in some), key=lambda run: run.status == "finished")
+    found = sorted({run.id: run for run in every}.values(), key=lambda run: run.path.name)  # a run in both counts once
+    faults = [fault for _, some in read for fault in some]
     for fault in faults:
         say(fault)
     if not found:
+        where = ", ".join(map(str, folders))
         raise PdaError(
-            f"There are no runs to report in {runs}. Make one with `pda train`, or name their folder with --runs."
+            f"There are no runs to report in {where}. Make one with `pda train`, or name their folder with --runs."
         )
     found = _filtered(found, {"benchmark": benchmark, "backbone": backbone, "method": methods})
 

@@ -4,13 +4,14 @@ from typing import Annotated
 import typer
 
 from pda_cli.cli import options as o
-from pda_cli.cli.output import print_json
+from pda_cli.cli.output import print_json, say_warnings
 from pda_cli.console import say
 
 
 def split(
     source: o.Source,
     target: o.Target,
+    benchmark: o.Benchmark = None,
     target_classes: o.TargetClasses = None,
     split_seed: o.SplitSeed = None,
     unlabelled: o.Unlabelled = False,
@@ -19,21 +20,23 @@ def split(
     out: Annotated[Path | None, typer.Option(file_okay=False, help="Write list files and a manifest here.")] = None,
     json: o.Json = False,
 ) -> None:
-    """Show a task's images and classes, and optionally write them as list files."""
-    from pda_cli.data.splits import Task, make_split, write_split
+    """Show what is read for a task, and optionally write it as list files."""
+    from pda_cli.data.benchmarks import own_benchmark
+    from pda_cli.data.description import side_lines, warnings
+    from pda_cli.data.splits import Task, make_split
+    from pda_cli.data.written import write_split
 
-    made = make_split(Task(source, target, target_classes, split_seed, unlabelled, root, open_set))
+    own = own_benchmark(benchmark, source, target)
+    made = make_split(Task(source, target, target_classes, split_seed, unlabelled, root, open_set, own))
     if out:
         say("Wrote " + ", ".join(map(str, write_split(made, out))))
     if json:
-        return print_json(made.summary())
-    print(f"Benchmark: {made.benchmark}")
-    print(f"Source: {made.source_name}, {len(made.source):,} images of {len(made.classes)} classes")
-    labels = (
-        f"of {len(made.target_classes)} classes: {', '.join(made.target_classes)}"
-        if made.target_classes or made.stranger_classes
-        else "with no labels"
-    )
-    print(f"Target: {made.target_name}, {len(made.target):,} images {labels}")
-    if made.stranger_classes:
-        print(f"And of {len(made.stranger_classes)} that the source lacks: {', '.join(made.stranger_classes)}")
+        print_json(made.summary() | {"read": made.read})
+    else:
+        print(f"Benchmark: {made.benchmark}", *side_lines("source", made.read["source"]), sep="\n")
+        print(*side_lines("target", made.read["target"]), sep="\n")
+        if made.target_classes:
+            print(f"  Classes: {', '.join(made.target_classes)}")
+        if made.stranger_classes:
+            print(f"  And {len(made.stranger_classes)} that the source lacks: {', '.join(made.stranger_classes)}")
+    say_warnings(warnings(made.read))

@@ -18,7 +18,9 @@ def sweep(
     preset: Annotated[
         str | None, typer.Argument(metavar="[PRESET_OR_TOML]", help="`pda list` shows the presets.")
     ] = None,
-    benchmark: Annotated[str | None, typer.Option(help="Every task of these benchmarks.")] = None,
+    benchmark: Annotated[
+        str | None, typer.Option(help="Every task of these benchmarks: names, folders of domains, or TOML files.")
+    ] = None,
     tasks: Annotated[str | None, typer.Option(help="SOURCE:TARGET,...")] = None,
     methods: Annotated[
         str | None, typer.Option("--methods", "--method", help="Default: the paper's eight rows.")
@@ -106,7 +108,7 @@ def sweep(
         options = {key.strip().lower().replace("_", "-"): value.strip() or True for key, _, value in given}
         outcomes = _follow(cluster.run_on_slurm(todo, slurm, planner.place.type, options, runner), len(todo))
     elif todo:
-        load_data(todo, planner)
+        load_data(todo, planner, runner)
         devices = local.worker_devices(todo, planner, device, workers)
         outcomes = _follow(local.run_locally(todo, planner, devices, runner), len(todo))
     shutil.rmtree(runner.stages, ignore_errors=True)

@@ -5,6 +5,7 @@ import typer
 from pda_cli.cli import options as o
 from pda_cli.cli.output import print_accuracy, print_beliefs, print_json, say_warnings
 from pda_cli.console import is_silent
+from pda_cli.data.catalogue import BENCHMARKS
 from pda_cli.errors import UsageError
 from pda_cli.methods.lookup.registry import DEFAULT_METHOD
 
@@ -12,9 +13,11 @@ from pda_cli.methods.lookup.registry import DEFAULT_METHOD
 def train(
     target: o.Target,
     source: Annotated[
-        str | None, typer.Option(help="A domain's name, a folder of class folders, or a list file.")
+        str | None,
+        typer.Option(help="A domain's name, a folder of class folders, an archive, a list file or a feature file."),
     ] = None,
     method: Annotated[str, typer.Option(help="A method from `pda list`, or FILE.py:Class.")] = DEFAULT_METHOD,
+    benchmark: o.Benchmark = None,
     target_classes: o.TargetClasses = None,
     split_seed: o.SplitSeed = None,
     unlabelled: o.Unlabelled = False,
@@ -49,6 +52,7 @@ def train(
         method,
         source,
         target,
+        benchmark=benchmark,
         target_classes=target_classes,
         split_seed=split_seed,
         unlabelled=unlabelled,
@@ -70,13 +74,14 @@ def train(
         return
     summary = run.summary() | run.predictions().summary()
     say_warnings(summary["warnings"])
+    summary["warnings"] += run.record.warnings
     if json:
         return print_json(summary)
     print(
         f"{summary['method']}, {summary['source']} → {summary['target']}, {summary['backbone']}, tune {summary['tune']}"
     )
     print_accuracy(summary)
-    print_beliefs(summary, doubts=summary["benchmark"] == "custom" or summary["accuracy"] is None)
+    print_beliefs(summary, doubts=summary["benchmark"] not in BENCHMARKS or summary["accuracy"] is None)
     print(f"\nRun: {run.path}\nPredictions: {run.path / PREDICTIONS}")
     if (run.path / REVIEW).exists():
         print(f"Thumbnails: {run.path / REVIEW}")

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pda_cli.data.pixels import MAX_FILE_BYTES, parallel, refuse_unreadable
+from pda_cli.console import track
+from pda_cli.data.decoding import MAX_FILE_BYTES
+from pda_cli.data.pixels import parallel
 from pda_cli.data.store import Store
 from pda_cli.files import file_digest
 
@@ -20,10 +22,10 @@ SETTLED_NS = 2 * 10**9
 def digest_files(paths: Sequence[str]) -> list[str]:
     """SHA-256 of each file. A file that cannot be read gets a digest of its path, and fails when decoded."""
     if len(paths) < REMEMBER_FROM:
-        return [_digest(path) for path in paths]
+        return list(track(map(_digest, paths), "Reading images", len(paths)))
     store = Store("digests", os.path.dirname(os.path.dirname(min(paths))))
-    stamps = [_stamp(path) for path in paths]
-    known = {stamp: row.decode() for found, rows in store.read(stamps) for stamp, row in zip(found, rows, strict=True)}
+    stamps = list(track(map(_stamp, paths), "Looking for changes", len(paths)))
+    known = {stamp: row.decode() for stamp, row in store.get(stamps).items()}
     new = [index for index, stamp in enumerate(stamps) if stamp not in known]
     fresh = dict(zip(new, parallel(_digest, [paths[index] for index in new], "Reading images"), strict=True))
     settled = [index for index in new if stamps[index]]
@@ -50,12 +52,3 @@ def _stamp(path: str) -> str:
         return ""
     facts = (path, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
-
-
-def check_readable(paths: Sequence[str], digests: Sequence[str]) -> None:
-    """Decode each image that has not been decoded before, and name all that fail."""
-    store = Store("readable")
-    passed = {digest for found, _ in store.read(digests) for digest in found}
-    new = {path: digest for path, digest in zip(paths, digests, strict=True) if digest not in passed}
-    refuse_unreadable(list(new))
-    store.write(list(new.values()), np.ones(len(new), dtype=bool))

@@ -55,6 +55,8 @@ def _find(folder: str, depth: int) -> dict[str, str]:
         images = contents(classes[0])[0]
     if any(os.path.basename(path).upper().startswith("ILSVRC2012_VAL_") for path in images):
         return {"validation": folder}
+    if classes and not images:  # Kaggle's copy has the same folders for its annotations
+        return {}
     if classes:
         return {"train": folder}
     found: dict[str, str] = {}

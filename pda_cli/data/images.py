@@ -2,12 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pda_cli.data.digests import digest_files
 from pda_cli.data.folders import Item
+from pda_cli.data.matrices import Matrix
 from pda_cli.errors import UsageError
 from pda_cli.files import fingerprint
+
+
+class Unreadable(NamedTuple):
+    path: str
+    label: str | None
+    cause: str
 
 
 class Images(NamedTuple):
@@ -16,6 +23,8 @@ class Images(NamedTuple):
     paths: list[str]
     digests: list[str]
     labels: list[str | None]
+    matrix: Matrix | None = None  # if they are its rows, and not files
+    unreadable: Sequence[Unreadable] = ()  # the domain's others
 
     @classmethod
     def of(cls, items: Sequence[Item], digests: Sequence[str] | None = None) -> "Images":
@@ -25,7 +34,18 @@ class Images(NamedTuple):
 
     def take(self, index: Iterable[int]) -> "Images":
         rows = list(index)
-        return Images(*([column[i] for i in rows] for column in self))  # type: ignore[arg-type]
+        paths, digests = [self.paths[i] for i in rows], [self.digests[i] for i in rows]
+        return Images(paths, digests, [self.labels[i] for i in rows], self.matrix)
+
+    def stored(self) -> dict[str, Any]:
+        """As a run's folder keeps them."""
+        file = {"file": self.matrix.file and str(self.matrix.file)} if self.matrix else {}
+        return {
+            "paths": self.paths,
+            "digests": self.digests,
+            "labels": self.labels,
+            "unreadable": self.unreadable,
+        } | file
 
     def first_of_each_class(self, most: int) -> list[int]:
         """The positions of up to `most` images a class. The order of content makes them a fair sample."""

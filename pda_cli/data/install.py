@@ -1,5 +1,7 @@
 """Putting a data set on disk, from a mirror or from the user's copy: all of it or none."""
 
+import filecmp
+import itertools
 import os
 import shutil
 from collections.abc import Iterator
@@ -11,7 +13,7 @@ from pda_cli.data import imagenet
 from pda_cli.data.archives import ARCHIVE_SUFFIXES, unpack
 from pda_cli.data.catalogue import Dataset
 from pda_cli.data.fetch import fetch
-from pda_cli.data.folders import is_clutter
+from pda_cli.data.folders import is_clutter, named_as_image
 from pda_cli.data.layouts import checked_images, find_domains
 from pda_cli.errors import PdaError, UsageError, bullets
 from pda_cli.files import data_home, fingerprint, locked
@@ -47,14 +49,40 @@ def install(dataset: Dataset, origins: list[Path], force: bool = False) -> bool:
             return True
         if (work / "old").exists() and not dataset.folder.exists():  # killed between two renames
             (work / "old").rename(dataset.folder)
+        _keep_users_files(dataset, work / "old")
         if dataset.folder.exists() and not force:
             return False
         if origins:
             _import(dataset, origins, work)
         else:
             _download(dataset, work)
+        _keep_users_files(dataset, work / "old")
         shutil.rmtree(work)
         return True
+
+
+def _keep_users_files(dataset: Dataset, old: Path) -> None:
+    """Move what the new copy lacks out of the one that it replaced. An image in a domain would spoil its count."""
+    if old.is_symlink():
+        old.unlink()
+    kept = 0
+    for parent, folders, files in os.walk(old):
+        for path in [
+            Path(parent, name) for name in files + folders if name in files or Path(parent, name).is_symlink()
+        ]:
+            inner = path.relative_to(old)
+            place = dataset.folder / inner
+            if place.is_file() and path.is_file() and filecmp.cmp(path, place, shallow=False):
+                continue
+            aside = inner.parts[0] in dataset.domains and (path.is_symlink() or named_as_image(path.name))
+            others = (dataset.folder / f"kept{f'-{n}' * (n > 1)}" / inner for n in itertools.count(1))
+            place = next(p for p in itertools.chain([] if aside else [place], others) if not os.path.lexists(p))
+            place.parent.mkdir(parents=True, exist_ok=True)
+            path.rename(place)
+            kept += 1
+    shutil.rmtree(old, ignore_errors=True)
+    if kept:
+        say(f"Kept {kept:,} file(s) that are not {dataset.title}'s own, in {dataset.folder}; images are in kept/.")
 
 
 def _download(dataset: Dataset, work: Path) -> None:
@@ -107,7 +135,6 @@ def _import(dataset: Dataset, origins: list[Path], work: Path) -> None:
                 place = os.rename if Path(file).is_relative_to(stage) else shutil.copyfile  # users' files are only read
                 place(file, folder / os.path.basename(file))
         if dataset.folder.exists():
-            shutil.rmtree(work / "old", ignore_errors=True)
             dataset.folder.rename(work / "old")
         (stage / "new").rename(dataset.folder)
     finally:

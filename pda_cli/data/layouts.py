@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from pda_cli.data.archives import IMAGE_LIST
 from pda_cli.data.catalogue import Dataset
 from pda_cli.data.folders import contents
 from pda_cli.data.names import match_names, name_key
-from pda_cli.data.pixels import refuse_unreadable
+from pda_cli.data.pixels import decode_all
 from pda_cli.errors import PdaError, bullets
 from pda_cli.files import file_digest
 
@@ -85,7 +86,7 @@ def _content_faults(dataset: Dataset, images: Images) -> list[str]:
     if len(differing) < len(expected):
         return [f"{domain}/{name} has images that differ from the reference copy's" for domain, name in differing]
     # No digest is known, or none matches because every image was saved again: the images must at least decode.
-    refuse_unreadable([path for files in images.values() for path in files])
+    deque(decode_all([path for files in images.values() for path in files], 32, title="Checking images"), maxlen=0)
     if expected:
         say(f"This copy has {dataset.title}'s classes and counts but other bytes, so its figures may differ from ours.")
     return []

@@ -4,42 +4,22 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from pda_cli.console import track
+from pda_cli.data.decoding import UnreadableError, opened, to_rgb
 from pda_cli.errors import PdaError, bullets
 
-MAX_PIXELS = 120_000_000
-MAX_FILE_BYTES = 512 * 2**20
-REVISION = 1  # part of every cache key and run id; raise it when the pixels change
+REVISION = 2  # part of every cache key and run id; raise it when the pixels change
 A = TypeVar("A")
 B = TypeVar("B")
 
 
-class UnreadableError(PdaError):
-    pass
-
-
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def to_rgb(image: Image.Image, size: int) -> Image.Image:
-    """Upright, on white and in 8-bit RGB. A large JPEG decodes at a fraction of its size, but no less than `size`."""
-    image.draft(None, (size, size))
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I") or image.mode == "F":
-        # Pillow's own conversion clips these at 255, which turns a 16-bit photograph white.
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        top = 65535 if image.mode.startswith("I;16") else next((t for t in (1, 255) if values.max() <= t), 65535)
-        image = Image.fromarray((values * (255 / top)).clip(0, 255).round().astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
 
 
 def to_square(image: Image.Image, size: int, interpolation: str = "bilinear") -> np.ndarray:
@@ -50,24 +30,6 @@ def to_square(image: Image.Image, size: int, interpolation: str = "bilinear") ->
 def decode(path: str, size: int, interpolation: str = "bilinear") -> np.ndarray:
     with opened(path) as image:
         return to_square(image, size, interpolation)
-
-
-@contextmanager
-def opened(path: str) -> Iterator[Image.Image]:
-    """Whatever fails in the block is reported as this file being unreadable."""
-    try:
-        if not os.path.isfile(path):
-            raise ValueError("not a file, or a broken link")
-        if os.path.getsize(path) > MAX_FILE_BYTES:
-            raise ValueError(f"over the limit of {MAX_FILE_BYTES >> 20} MiB")
-        with Image.open(path) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(f"{image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels")
-            yield image
-    except Image.UnidentifiedImageError as error:
-        raise UnreadableError(f"{path}: not an image that Pillow can read") from error
-    except Exception as error:  # decoders raise many kinds on damaged files
-        raise UnreadableError(f"{path}: {error}") from error
 
 
 def ahead(function: Callable[[A], B], items: Iterable[A], workers: int, depth: int) -> Iterator[B]:
@@ -104,11 +66,12 @@ def decode_all(
             failures.append(str(result))
         elif not failures:
             yield result
+    refuse(failures)
+
+
+def refuse(failures: list[str]) -> None:
     if failures:
-        raise UnreadableError(
-            f"{len(failures)} image(s) cannot be read. Mend or remove them:{bullets(sorted(failures))}"
+        raise PdaError(
+            f"{len(failures)} image(s) cannot be read, and a benchmark needs them all. "
+            f"Mend them, or install another copy with `pda download NAME --force`:{bullets(sorted(failures))}"
         )
-
-
-def refuse_unreadable(paths: Sequence[str]) -> None:
-    deque(decode_all(paths, 32, title="Checking images"), maxlen=0)

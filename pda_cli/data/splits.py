@@ -1,18 +1,22 @@
 """A task's images: the whole source, and the chosen classes of the target."""
 
-import os
-from collections.abc import Callable, Sequence
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pda_cli.data.catalogue import BENCHMARKS, CUSTOM, benchmark_of
-from pda_cli.data.domains import Domain, domain_name, join_classes, read_domain, refuse_strangers
+from pda_cli.data import pixels
+from pda_cli.data.benchmarks import OwnBenchmark
+from pda_cli.data.catalogue import CUSTOM, benchmark_of
+from pda_cli.data.description import Facts, describe
+from pda_cli.data.domains import Domain, Given, domain_name, join_classes, read_domain, refuse_strangers
 from pda_cli.data.folders import Item
-from pda_cli.data.lists import MANIFEST, read_manifest
+from pda_cli.data.images import Images
 from pda_cli.data.names import in_order, match_names
+from pda_cli.data.reading import Read, Reader
+from pda_cli.data.written import as_written
 from pda_cli.errors import PdaError, UsageError, unknown
-from pda_cli.files import fingerprint, read_json, write_json, write_text
+from pda_cli.files import fingerprint
 
 STANDARD, EVERY = "standard", "all"
 
@@ -21,13 +25,14 @@ STANDARD, EVERY = "standard", "all"
 class Task:
     """What the user asked for."""
 
-    source: str  # empty for that of an earlier run
-    target: str
+    source: Given  # empty for that of an earlier run
+    target: Given
     target_classes: str | tuple[str, ...] | None = None  # a count, names between commas, or the names themselves
     split_seed: int | None = None
     unlabelled: bool = False
     root: Path | None = None
     open_set: bool = False  # the target may hold classes that the source lacks
+    benchmark: OwnBenchmark | None = None  # the user's, whose domains the source and the target then name
 
 
 @dataclass(frozen=True)
@@ -40,8 +45,9 @@ class Split:
     stranger_classes: list[str]  # the target's that the source lacks
     subset: str  # "standard", "all", "20", "5 random" or "3 named 1a2b": runs pool only within one
     split_seed: int | None
-    source: list[Item]
-    target: list[Item]
+    source: Images
+    target: Images
+    read: Facts  # the description of what was read
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -50,56 +56,103 @@ class Split:
             "target": self.target_name,
             "subset": self.subset,
             "split_seed": self.split_seed,
-            "n_source": len(self.source),
-            "n_target": len(self.target),
+            "n_source": len(self.source.paths),
+            "n_target": len(self.target.paths),
             "source_classes": self.classes,
             "target_classes": self.target_classes,
             "stranger_classes": self.stranger_classes,
         }
 
 
-def make_split(task: Task, read: Callable[..., Domain] = read_domain, source: Domain | None = None) -> Split:
-    """A `source` that is given takes the place of the task's."""
-    names = (source.dataset and source.name) if source else domain_name(task.source), domain_name(task.target)
-    benchmark = benchmark_of(names[0], names[1]) if names[0] and names[1] else None
-    source = source or read(task.source, as_source=True, root=task.root)
-    target = read(task.target, labelled=not task.unlabelled, root=task.root)
-    classes = source.classes
-    if len(classes) < 2:
-        raise PdaError(
-            f"The source {task.source} has {len(classes)} class(es) and needs at least two: "
-            "a folder for each class, or a list file with labels."
-        )
+def make_split(task: Task, reader: Reader | None = None, recorded: tuple[Domain, Read] | None = None) -> Split:
+    """A `recorded` source, that of an earlier run, takes the place of the task's."""
+    reader, own = reader or Reader(), task.benchmark
+    (source_name, given), (target_name, aimed) = (
+        own.domain(str(side)) if own and side else (None, side) for side in (task.source, task.target)
+    )
+    names = (recorded[0].dataset and recorded[0].name) if recorded else domain_name(given), domain_name(aimed)
+    benchmark = benchmark_of(names[0], names[1]) if names[0] and names[1] and not own else None
+    source = recorded[0] if recorded else read_domain(given, root=task.root, other=aimed)
+    labelled = not task.unlabelled
+    target = read_domain(
+        aimed, labelled=labelled, root=task.root, known=source.classes, numbers=source.numbers, other=given
+    )
     if task.root and {item.path for item in source.items} & {item.path for item in target.items}:
         raise PdaError(f"Under {task.root} both lists lead to the same files. Give the folder that holds both domains.")
+    if not recorded:
+        source = _without_target(source, target)
+    _check_classes(source, source.classes)
+    from_source = recorded[1] if recorded else reader.read(source, source.items)
+    classes = _check_classes(source, in_order(map(str, from_source.images.labels)))
 
     joined = join_classes(target, classes)
     available = list(joined) if benchmark and not task.open_set else target.classes
-    standard = benchmark.standard_classes(list(joined)) if benchmark else available
+    standard = benchmark.standard_classes(list(joined)) if benchmark else _own_standard(own, available, joined)
     chosen, subset = choose_classes(task, available, standard, joined)
     strangers = [name for name in chosen if name not in joined]
     if not task.open_set:
         refuse_strangers(target, strangers, classes)
     kept = {name: joined.get(name, name) for name in chosen}
     hidden = task.unlabelled or not target.labelled
-    if not benchmark and subset == STANDARD:
+    if not benchmark and not own and subset == STANDARD:
         subset = EVERY
     elif task.unlabelled:
         subset += " unlabelled"  # it has no accuracy, so it stays out of the benchmark's columns and average
     items = [item for item in target.items if item.label is None or item.label in kept]
+    from_target = reader.read(target, [Item(path, None if hidden else kept[label or ""]) for path, label in items])
+    source, target = replace(source, name=source_name or source.name), replace(target, name=target_name or target.name)
+    present = set(from_target.images.labels)
     split = Split(
-        benchmark=benchmark.name if benchmark else CUSTOM,
+        benchmark=own.name if own else benchmark.name if benchmark else CUSTOM,
         source_name=source.name,
         target_name=target.name,
         classes=classes,
-        target_classes=[] if hidden else in_order(joined[name] for name in chosen if name in joined),
-        stranger_classes=[] if hidden else in_order(strangers),
+        target_classes=in_order(name for name in classes if name in present),
+        stranger_classes=in_order(name for name in strangers if name in present),
         subset=subset,
         split_seed=task.split_seed,
-        source=source.items,
-        target=[Item(item.path, None if hidden else kept[item.label or ""]) for item in items],
+        source=from_source.images,
+        target=from_target.images,
+        read=describe({"source": (source, from_source), "target": (target, from_target)}),
     )
-    return _as_written(split, source)
+    if (split := as_written(split, source)).benchmark != CUSTOM and not own:
+        pixels.refuse([f"{bad.path}: {bad.cause}" for side in (split.source, split.target) for bad in side.unreadable])
+    return split
+
+
+def _without_target(source: Domain, target: Domain) -> Domain:
+    """A class folder that holds nothing but an unlabelled target's files is where the target is kept."""
+    if target.labelled or source.dataset or not source.labelled:
+        return source
+    theirs, members = {item.path for item in target.items}, defaultdict(set)
+    for path, label in source.items:
+        members[label].add(path)
+    if len(taken := [name for name, paths in members.items() if paths <= theirs]) != 1 or members[taken[0]] != theirs:
+        return source
+    passed = source.passed | {"the target's own": sorted(theirs)}
+    return replace(source, items=[item for item in source.items if item.label != taken[0]], passed=passed)
+
+
+def _check_classes(source: Domain, classes: list[str]) -> list[str]:
+    if len(classes) < 2:
+        inside = f" inside {', '.join(source.levels)}" if source.levels else ""
+        lists = [path for path in source.passed.get("not an image", []) if path.lower().endswith((".csv", ".tsv"))]
+        raise PdaError(
+            f"The source {source.name} has {len(classes)} class(es){inside} and needs at least two: a folder for each "
+            "class, or a list or feature file with labels."
+            + (f" If {lists[0]} holds them, give that." if lists else "")
+        )
+    return classes
+
+
+def _own_standard(own: OwnBenchmark | None, available: list[str], joined: dict[str, str]) -> list[str]:
+    if not own or not own.standard or not available:
+        return available
+    if isinstance(own.standard, tuple):
+        return _named_classes(list(own.standard), available, joined)
+    if own.standard > len(joined):
+        raise UsageError(f"{own.name} asks for {own.standard} target classes, but this task shares {len(joined)}.")
+    return list(joined)[: own.standard]
 
 
 def choose_classes(
@@ -142,57 +195,3 @@ def _named_classes(names: list[str], available: list[str], joined: dict[str, str
         if name not in matched:
             raise unknown("target class", name, available)
     return in_order(spellings[match] for match in matched.values())
-
-
-def _contents(source: Sequence[Item], target: Sequence[Item]) -> str:
-    """Survives moving the images or reformatting the lists, but not adding, dropping or relabelling an image."""
-    return fingerprint(
-        [sorted((os.path.basename(path), label or "") for path, label in side) for side in (source, target)]
-    )
-
-
-def _as_written(split: Split, source: Domain) -> Split:
-    """Lists that `write_split` wrote are the task that they came from, unless they have been edited."""
-    manifest = read_manifest(source.path) if source.path and source.path.is_file() else {}
-    if manifest.get("benchmark") not in [*BENCHMARKS, CUSTOM] or split.subset != EVERY:
-        return split
-    if manifest.get("contents") != _contents(split.source, split.target):
-        return split
-    return replace(
-        split,
-        benchmark=manifest["benchmark"],
-        source_name=manifest["source"],
-        target_name=manifest["target"],
-        subset=manifest["subset"],
-        split_seed=manifest["split_seed"],
-    )
-
-
-def write_split(split: Split, folder: Path) -> list[Path]:
-    """Write source.txt and target.txt (`path label`) and the manifest that names the labels."""
-    names = split.classes + split.stranger_classes
-    number = {name: index for index, name in enumerate(names)}
-    if broken := [item.path for item in split.source + split.target if "\n" in item.path or "\r" in item.path]:
-        raise PdaError(f"A list file cannot hold a path with a line break: {broken[0]!r}. Rename it.")
-    texts = {
-        folder / f"{role}.txt": "".join(
-            f"{path}\n" if label is None else f"{path} {number[label]}\n" for path, label in items
-        )
-        for role, items in (("source", split.source), ("target", split.target))
-    }
-    manifest = folder / MANIFEST
-    ours = read_json(manifest).get("files", {}) if read_manifest(manifest) else {}
-    for path in [*texts, manifest]:
-        replaceable = bool(ours) if path == manifest else ours.get(path.name) == _file_mark(path)
-        if path.exists() and not replaceable and _file_mark(path) != fingerprint(texts.get(path)):
-            raise PdaError(f"{path} exists and is not as `pda split` wrote it. Move it, or choose another --out.")
-    for path, text in texts.items():
-        write_text(path, text)
-    facts = {key: value for key, value in split.summary().items() if key != "source_classes"} | {"classes": names}
-    files = {path.name: fingerprint(text) for path, text in texts.items()}
-    write_json(manifest, {"format": 1, **facts, "contents": _contents(split.source, split.target), "files": files})
-    return [*texts, manifest]
-
-
-def _file_mark(path: Path) -> str | None:
-    return fingerprint(path.read_bytes().decode(errors="surrogateescape")) if path.is_file() else None

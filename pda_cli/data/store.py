@@ -7,10 +7,11 @@ import uuid
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from pda_cli.files import cache_home, fingerprint, replacing
+from pda_cli.files import cache_home, fingerprint, replacing, unless_read_only
 
 
 class Store:
@@ -28,9 +29,16 @@ class Store:
                 wanted.difference_update(found)
                 yield found, rows
 
+    def get(self, keys: Sequence[str]) -> dict[str, Any]:
+        return {key: row for found, rows in self.read(keys) for key, row in zip(found, rows, strict=True)}
+
     def write(self, keys: Sequence[str], rows: np.ndarray) -> None:
         if len(keys):
-            with replacing(self.folder / f"{uuid.uuid4().hex}.npz") as path, path.open("wb") as file:
+            with (
+                unless_read_only(),
+                replacing(self.folder / f"{uuid.uuid4().hex}.npz") as path,
+                path.open("wb") as file,
+            ):
                 np.savez(file, keys=np.array(keys, dtype=bytes), rows=rows)
 
     @staticmethod
@@ -40,6 +48,9 @@ class Store:
                 keys = arrays["keys"].astype(str).tolist()
                 if hits := [index for index, key in enumerate(keys) if key in wanted]:
                     return [keys[index] for index in hits], arrays["rows"][hits]
+        except PermissionError:
+            pass  # another user's, in a shared home
         except (FileNotFoundError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-            shard.unlink(missing_ok=True)  # it failed its checksum, so its rows are computed again
+            with unless_read_only():
+                shard.unlink(missing_ok=True)  # it failed its checksum, so its rows are computed again
         return [], np.empty(0)

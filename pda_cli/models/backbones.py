@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from pda_cli.console import say
 from pda_cli.errors import PdaError, UsageError, nearest
-from pda_cli.files import cache_home, file_digest, fingerprint, read_json, write_json
+from pda_cli.files import cache_home, file_digest, fingerprint, read_json, unless_read_only, write_json
 from pda_cli.models import image_text
 from pda_cli.models.names import DOWNLOAD_MEGABYTES, SMALL_CNN, SPELLINGS, TIMM_NAMES
-from pda_cli.runs.record import View
+from pda_cli.runs.record import FEATURES, View
 
 IMAGENET_PREPROCESSING = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
@@ -34,7 +34,7 @@ def identify(name: str, image_size: int, weights: Path | None = None, download: 
     note = _note_path(name, image_size, weights)
     try:
         return View.model_validate(read_json(note))
-    except (FileNotFoundError, ValueError):
+    except (OSError, ValueError):
         if not download and not weights and name != SMALL_CNN:
             _check_name(TIMM_NAMES.get(name, name))
             unknown = {"weights_file": None, "digest": "", "width": 1, "has_classifier": True}
@@ -42,17 +42,21 @@ def identify(name: str, image_size: int, weights: Path | None = None, download: 
         if name in DOWNLOAD_MEGABYTES and not weights:
             say(f"Loading {name}. Its first use downloads {DOWNLOAD_MEGABYTES[name]} MB.")
         view = _describe(name, image_size, weights, _pretrained(name, image_size, weights, None))
-        write_json(note, view.model_dump())
+        with unless_read_only():
+            write_json(note, view.model_dump())
         return view
 
 
 def load(view: View) -> Built:
     """The network with the weights that were recorded."""
+    if view.name == FEATURES:
+        raise UsageError("This run was trained on features of unknown origin, so it takes a feature file, not images.")
     weights = Path(view.weights_file) if view.weights_file else None
     built = _pretrained(view.name, view.image_size, weights, view.text)
     # Format 1's digests cover resampled tensors too.
     if view.digest != _digest(built) and view.digest != _digest(built._replace(resized=False)):
-        _note_path(view.name, view.image_size, weights).unlink(missing_ok=True)
+        with unless_read_only():
+            _note_path(view.name, view.image_size, weights).unlink(missing_ok=True)
         raise PdaError(f"The weights of {view.name} are no longer the ones that were recorded. Train again.")
     return built
 

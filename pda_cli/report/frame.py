@@ -14,7 +14,7 @@ COLUMNS = [
     *("selection", "accuracy", "class_mean_accuracy", "step", "seconds", "source", "target", "target_classes"),
     *("n_target", "precision", "device", "world_size", "run_dir", "h_score", "auroc"),
 ]
-_INTERNAL = ["subset", "merit", "weights", "digest", "data", "code", "created"]
+_INTERNAL = ["subset", "merit", "weights", "digest", "data", "code", "created", "tasks"]
 TABLE = ["benchmark", "network", "tune"]
 
 
@@ -34,7 +34,7 @@ def _row(run: Run, rule: str) -> dict[str, Any]:
     counts = len(record.source_classes), len(record.target_classes)
     same = ("benchmark", "method", "tune", "seed", "split_seed", "source", "target", "n_target", "precision", "device")
     return {
-        **{key: getattr(record, key) for key in (*same, "world_size", "subset", "data", "code", "created")},
+        **{key: getattr(record, key) for key in (*same, "world_size", "subset", "data", "code", "created", "tasks")},
         "run_id": run.id,
         "run_dir": str(run.path),
         "status": run.status,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
-from pda_cli.data.catalogue import BENCHMARKS
+from pda_cli.data.catalogue import BENCHMARKS, CUSTOM
 from pda_cli.methods.lookup.registry import METHODS
 from pda_cli.report.frame import TABLE, labelled, long_frame, with_chosen_settings
 from pda_cli.report.published import published_rows
@@ -56,7 +56,14 @@ class Table:
 
 
 def title_of(benchmark: str, network: str, tune: str) -> str:
-    return f"{BENCHMARKS[benchmark].title if benchmark in BENCHMARKS else 'Own data'}, {network}, tune {tune}"
+    title = BENCHMARKS[benchmark].title if benchmark in BENCHMARKS else "Own data" if benchmark == CUSTOM else benchmark
+    return f"{title}, {network}, tune {tune}"
+
+
+def tasks_of(frame: pd.DataFrame) -> list[str]:
+    """Of one benchmark's runs. The user's own is as the latest of them found it."""
+    benchmark = frame.benchmark.iloc[0]
+    return BENCHMARKS[benchmark].tasks if benchmark in BENCHMARKS else frame.sort_values("created").tasks.iloc[-1]
 
 
 def method_rank(method: str) -> int:
@@ -71,9 +78,7 @@ def row_order(frame: pd.DataFrame) -> list[tuple[str, str]]:
 
 def column_order(frame: pd.DataFrame) -> pd.DataFrame:
     """A run from each column: the benchmark's own tasks first, then the most classes first."""
-    benchmark = frame.benchmark.iloc[0]
-    tasks = BENCHMARKS[benchmark].tasks if benchmark in BENCHMARKS else []
-    columns = frame.drop_duplicates("column")
+    tasks, columns = tasks_of(frame), frame.drop_duplicates("column")
     pairs = (columns.source + ":" + columns.target).tolist()
     columns = columns.assign(
         pair=pairs,
@@ -95,7 +100,7 @@ def build_tables(runs: Sequence[Run], rule: str = "last") -> list[Table]:
     tables = []
     for (benchmark, network, tune), group in frame.groupby(TABLE):
         entry = BENCHMARKS.get(benchmark)
-        for subset, columns, averaged in _blocks(column_order(group), entry.tasks if entry else []):
+        for subset, columns, averaged in _blocks(column_order(group), tasks_of(group)):
             title = title_of(benchmark, network, tune) + (f", {subset} target classes" if subset else "")
             title += {"last": "", "oracle": ", ORACLE (picked with the target's labels)"}.get(
                 rule, f", selected by {rule}"

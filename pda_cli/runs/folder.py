@@ -100,7 +100,7 @@ class Run:
                 if sum(1 for _ in csv.reader(file)) <= self.record.n_target:
                     raise ValueError(f"{PREDICTIONS} is cut short")
 
-    def images(self) -> dict[str, dict[str, list[Any]]]:
+    def images(self) -> dict[str, dict[str, Any]]:
         """For each of source, holdout and target: its paths, digests and labels, in training's order."""
         with self._reading():
             return json.loads(gzip.decompress((self.path / IMAGES).read_bytes()))
@@ -125,6 +125,7 @@ class Run:
             target["labels"],
             last.get("strangeness"),
             last.get("unadapted"),
+            target.get("unreadable", ()),
         )
 
     @contextmanager

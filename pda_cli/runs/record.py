@@ -10,6 +10,7 @@ from pda_cli.files import fingerprint
 
 FORMAT = 2
 FORMAT1_SIEVE = "sieve, format 1"  # a `head` that no method builds any more
+FEATURES = "features"  # the backbone of a feature file that does not say where it came from
 Evaluation = dict[str, Any]
 
 
@@ -32,6 +33,7 @@ class View(Stored):
     interpolation: str = "bilinear"
     crop: float = 0.875  # the share of the resized image's side that the network sees
     text: bool = False  # an open_clip model, which embeds class names too
+    whole: bool = False  # the crop is for training alone, and an image is scored whole
     transformer: bool = False  # it has attention layers, and so is fine-tuned with AdamW
     file_digest: str | None = None  # of `weights_file`, which may hold a classifier too
 
@@ -39,6 +41,9 @@ class View(Stored):
     def side(self) -> int:
         """What images are resized to before the crop."""
         return round(self.image_size / self.crop)
+
+    def seeing_whole(self, frozen: bool) -> Self:
+        return self.model_copy(update={"crop": 1.0} if frozen else {"whole": True})
 
     def key(self) -> dict[str, Any]:
         """What decides its output. Defaults stay out, so that a new field drops no cache."""
@@ -101,6 +106,8 @@ class Record(Stored):
     overrides: dict[str, Any]
 
     benchmark: str
+    tasks: list[str] = []  # of a benchmark of the user's own, in order
+    from_features: bool = False  # a domain was a feature matrix
     source: str
     target: str
     subset: str
@@ -112,6 +119,8 @@ class Record(Stored):
     target_classes: list[str]
     stranger_classes: list[str] = []  # the target's that the source lacks
     data: str  # a hash of the images and their labels
+
+    warnings: list[str] = []  # about what was read
 
     device: str
     precision: str

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ class Predictions:
     # Evaluations before the last, and runs of format 1, lack these two.
     strangeness: np.ndarray | None = None  # the chance of being of no source class
     unadapted: np.ndarray | None = None  # what the source alone predicts
+    unreadable: Sequence[tuple[str, str | None, str]] = ()  # the path, label and cause of each image left out
 
     @property
     def labels(self) -> np.ndarray | None:
@@ -111,6 +112,7 @@ class Predictions:
             "n_target": len(self.paths),
             "accuracy": self.accuracy(),
             "class_mean_accuracy": self.class_mean(),
+            "unreadable": {path: cause for path, _, cause in self.unreadable},
             "n_unknown": int(self.unknown.sum()),
             **self.open_set_scores(),
             "estimated_classes": self.estimated_classes(),
@@ -135,16 +137,25 @@ class Predictions:
         return order[~self.unknown[order]]
 
     def columns(self) -> dict[str, list[Any]]:
-        """In order of path."""
-        order = sorted(range(len(self.paths)), key=self.paths.__getitem__)
+        """In order of path. An image that could not be read has no label, no confidence, and the cause."""
+        lost = len(self.unreadable)
         columns: dict[str, list[Any]] = {
-            "path": [self.paths[i] for i in order],
-            "predicted": [self.classes[k] for k in self.predicted[order]],
-            "confidence": [round(value, 6) for value in self.confidence[order].tolist()],
+            "path": [*self.paths, *(path for path, _, _ in self.unreadable)],
+            "predicted": [self.classes[k] for k in self.predicted] + [""] * lost,
+            "confidence": [round(value, 6) for value in self.confidence.tolist()] + [0.0] * lost,
         }
         if None not in self.names:
-            columns["label"] = [self.names[i] for i in order]
-        return columns | {"unknown": self.unknown[order].tolist()}
+            columns["label"] = [*self.names, *(label for _, label, _ in self.unreadable)]
+        columns["unknown"] = self.unknown.tolist() + [True] * lost
+        if lost:
+            columns["error"] = [""] * len(self.paths) + [cause for _, _, cause in self.unreadable]
+        order = sorted(range(len(columns["path"])), key=columns["path"].__getitem__)
+        return {name: [column[i] for i in order] for name, column in columns.items()}
+
+    def followed_by(self, other: "Predictions") -> "Predictions":
+        arrays = ("predicted", "confidence", "strangeness", "unadapted")
+        joined: dict[str, Any] = {key: np.concatenate([getattr(self, key), getattr(other, key)]) for key in arrays}
+        return replace(self, paths=[*self.paths, *other.paths], names=[*self.names, *other.names], **joined)
 
     def csv(self) -> str:
         columns = self.columns()

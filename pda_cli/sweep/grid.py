@@ -1,8 +1,6 @@
 """What a sweep covers: a preset or a TOML file, with the command's options on top. No torch."""
 
 import os
-import re
-import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from itertools import product
@@ -10,8 +8,9 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+from pda_cli.data.benchmarks import OwnBenchmark, find_benchmark, read_toml
 from pda_cli.data.catalogue import BENCHMARKS, DOMAINS
-from pda_cli.data.names import match_names, setting_key
+from pda_cli.data.names import match_names, name_key, setting_key, task_pair
 from pda_cli.data.splits import Task
 from pda_cli.errors import UsageError, unknown
 from pda_cli.methods.lookup.registry import is_plugin, method_name
@@ -48,28 +47,40 @@ class Grid:
         if "benchmarks" in given:
             given.setdefault("tasks", [])
         elif "tasks" in given:
-            given["benchmarks"] = []
+            given["benchmarks"] = [name for name in self.benchmarks if not match_names([name], BENCHMARKS)]
         return replace(self, **given | {"set": self.set | given.get("set", {})})
 
     def task_list(self) -> list[Task]:
-        own = [task for name in self.benchmarks for task in BENCHMARKS[name].tasks + BENCHMARKS[name].other_tasks]
-        tasks = self.tasks or [task for name in self.benchmarks for task in BENCHMARKS[name].tasks]
-        pairs = [_pair(task, bool(self.from_run)) for task in tasks]
-        if not pairs:
-            raise UsageError(
-                "Say what to run: a preset or TOML file, --benchmark or --tasks. `pda list` shows the presets."
-            )
-        for pair in pairs:
-            names = match_names(pair, DOMAINS)
-            if own and ":".join(names.get(side, side) for side in pair) not in own:
-                raise UsageError(f"{':'.join(pair)} is not a task of {', '.join(self.benchmarks)}.")
+        pairs = self._pairs()
         axes: list[list[Any]] = [pairs, self.target_classes or [None], self.split_seeds or [None]]
         if (size := prod(map(len, [*axes, self.methods, self.seeds, *self.set.values()]))) > MAX_RUNS:
             raise UsageError(f"That is {size:,} runs, over the limit of {MAX_RUNS:,} for one sweep. Split it up.")
         root = Path(self.root) if self.root else None
         return [
-            Task(s, t, classes, seed, self.unlabelled, root, self.open_set) for (s, t), classes, seed in product(*axes)
+            Task(s, t, classes, seed, self.unlabelled, root, self.open_set, own)
+            for (s, t, own), classes, seed in product(*axes)
         ]
+
+    def _pairs(self) -> list[tuple[str, str, OwnBenchmark | None]]:
+        """Each source and target, with the user's benchmark whose domains they are."""
+        usual, allowed = [], {}
+        for found in map(find_benchmark, self.benchmarks):
+            own = None if isinstance(found, str) else found
+            tasks = BENCHMARKS[found].tasks if isinstance(found, str) else list(found.tasks)
+            for task in tasks + (BENCHMARKS[found].other_tasks if isinstance(found, str) else []):
+                source, target = task.split(":")
+                allowed[name_key(source), name_key(target)] = source, target, own
+                usual += [(source, target, own)] * (task in tasks)
+        if not self.tasks and not usual:
+            raise UsageError(
+                "Say what to run: a preset or TOML file, --benchmark or --tasks. `pda list` shows the presets."
+            )
+        pairs = [_pair(task, bool(self.from_run)) for task in self.tasks]
+        if not allowed:
+            return [(source, target, None) for source, target in pairs]
+        if strangers := [pair for pair in pairs if (name_key(pair[0]), name_key(pair[1])) not in allowed]:
+            raise UsageError(f"{':'.join(strangers[0])} is not a task of {', '.join(self.benchmarks)}.")
+        return [allowed[name_key(source), name_key(target)] for source, target in pairs] or usual
 
     def settings_for(self, keys: list[str]) -> Iterator[dict[str, Any]]:
         """Each combination of the swept settings that are among a method's `keys`."""
@@ -81,10 +92,7 @@ def _pair(task: str, started: bool) -> tuple[str, str]:
     """After --from-run, `:TARGET` leaves the source to that run."""
     if started and task.strip().startswith(":"):
         return "", task.strip()[1:].strip()
-    side = r"\s*((?:[A-Za-z]:[\\/])?[^:]*[^:\s])\s*"  # C:\ or C:/ may start a path
-    if not (match := re.fullmatch(f"{side}:{side}", task.replace("->", ":").replace("→", ":"))):
-        raise UsageError(f"A task is SOURCE:TARGET, as in amazon:webcam, not {task!r}.")
-    return match[1], match[2]
+    return task_pair(task)
 
 
 def _items(key: str, value: object) -> list[str]:
@@ -108,12 +116,7 @@ def _convert(key: str, value: Any) -> Any:
         items = _items(key, choices)
         counts = [item.isdecimal() or "," in item for item in items]
         return items if any(counts) and all(counts) else [",".join(items) + ","]  # bare names make one choice
-    if key == "benchmarks":
-        known = match_names(_items(key, value), BENCHMARKS)
-        if strangers := [name for name in _items(key, value) if name not in known]:
-            raise unknown("benchmark", strangers[0], BENCHMARKS)
-        return list(known.values())
-    if key in ("tasks", "methods"):
+    if key in ("benchmarks", "tasks", "methods"):
         return _items(key, value)
     wanted = {"set": dict, "unlabelled": bool, "open_set": bool}.get(key, str)
     if not isinstance(value, wanted):
@@ -142,16 +145,17 @@ def load_grid(text: str | None) -> Grid:
     presets = _preset_files()
     if name := match_names([text], [*presets, *BENCHMARKS]).get(text):
         return _read(presets[name]) if name in presets else Grid(benchmarks=[name])
+    if os.path.isdir(text):
+        return Grid(benchmarks=[text])
     if text.lower().endswith(".toml"):
         raise UsageError(f"The sweep file {text} does not exist.")
     raise unknown("preset", text, [*presets, *BENCHMARKS])
 
 
 def _read(path: Path) -> Grid:
-    try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}") from error
+    table = read_toml(path)
+    if "domains" in map(setting_key, table):  # it is a benchmark's file
+        return Grid(benchmarks=[str(path.absolute())])
     keys = [entry.name for entry in fields(Grid)]
     values: dict[str, Any] = {}
     for name, value in table.items():
@@ -172,7 +176,7 @@ def _anchored(grid: Grid, folder: Path) -> Grid:
         return os.path.join(os.path.abspath(folder), os.path.expanduser(path))
 
     def domain(text: str) -> str:
-        return text if not text or match_names([text], DOMAINS) else beside(text)
+        return text if not text or grid.benchmarks or match_names([text], DOMAINS) else beside(text)
 
     methods = [beside(method) if is_plugin(method) else method for method in grid.methods]
     for method in methods:
@@ -180,6 +184,7 @@ def _anchored(grid: Grid, folder: Path) -> Grid:
     return replace(
         grid,
         tasks=[":".join(map(domain, _pair(task, bool(grid.from_run)))) for task in grid.tasks],
+        benchmarks=[name if match_names([name], BENCHMARKS) else beside(name) for name in grid.benchmarks],
         methods=methods,
         weights=grid.weights and beside(grid.weights),
         root=grid.root and beside(grid.root),

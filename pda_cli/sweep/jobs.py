@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pda_cli.console import track
-from pda_cli.data.digests import check_readable
+from pda_cli.data.reading import check_readable
 from pda_cli.engine.device import prepare
-from pda_cli.engine.feeding.features import load_names
 from pda_cli.engine.planning.plan import Planner
 from pda_cli.engine.planning.request import Request
-from pda_cli.engine.training.build import plan_inputs
+from pda_cli.engine.training.build import plan_inputs, plan_names
 from pda_cli.engine.training.runner import Runner
 from pda_cli.errors import PdaError, unknown
 from pda_cli.files import fingerprint
@@ -78,14 +77,15 @@ def plan_jobs(grid: Grid, planner: Planner, runner: Runner, remote: bool = False
     return list(jobs.values())
 
 
-def load_data(jobs: list[Job], planner: Planner) -> None:
+def load_data(jobs: list[Job], planner: Planner, runner: Runner) -> None:
     """Decode every image, or compute its features with all the cores, so that bad files are named before any run."""
     for job in {job.inputs: job for job in jobs}.values():
         plan = planner.plan(job.request)
         prepare(plan.device)
+        runner.describe(plan)
         if plan.problem.frozen:
             plan_inputs(plan)
-            load_names(plan.backbone, plan.record.source_classes)
+            plan_names(plan)
         else:
             for side in (plan.readable_source, plan.target, plan.holdout):
                 check_readable(side.paths, side.digests)

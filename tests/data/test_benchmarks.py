@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import standins
 import torch
-from helpers import record, rows
+from helpers import put, record, rows
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
@@ -120,7 +120,13 @@ def test_an_imagenet_source_starts_from_the_pretrained_classifier(pda, data):
 
     state = timm.create_model("test_resnet").state_dict()
     save_file(state, "w.safetensors")
-    options = [*QUICK, "--backbone", "test_resnet", "--weights", "w.safetensors", "--set", "lr=1e-12"]
+    options = [
+        *(part.replace("small-cnn", "test_resnet") if isinstance(part, str) else part for part in QUICK),
+        "--weights",
+        "w.safetensors",
+        "--set",
+        "lr=1e-12",
+    ]
     run_dir = pda("train", "--method", "san", "--source", "imagenet", "--target", "caltech256", *options).json[
         "run_dir"
     ]
@@ -159,6 +165,14 @@ def test_imagenet_validation_alone_in_class_folders(pda, tmp_path, home):
     pda("download", "imagenet", "--from", root / "ILSVRC" / "val")
     assert len(imagenet.validation_images()) == 4200 and len(list(home.rglob("*.JPEG"))) == 0
     assert "train images are not on disk" in pda("split", "--source", "imagenet", "--target", "caltech256", code=1).err
+
+
+def test_kaggles_annotations_are_not_taken_for_imagenet(tmp_path):
+    from pda_cli.data import imagenet
+
+    put(tmp_path / "ILSVRC/Annotations/CLS-LOC/train/n01440764/1.xml", b"<annotation/>")
+    put(tmp_path / "ILSVRC/Data/CLS-LOC/train/n01440764/1.JPEG")
+    assert imagenet._find(str(tmp_path), 4) == {"train": str(tmp_path / "ILSVRC/Data/CLS-LOC/train")}
 
 
 def test_missing_data_says_how_to_get_it(pda):

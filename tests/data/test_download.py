@@ -288,3 +288,19 @@ def test_a_data_set_that_lost_images_is_not_taken_for_whole(pda, home, monkeypat
     pda("download", "office31", "--from", put(Path("a.tgz"), ARCHIVE))
     os.remove(home / "data/office31/amazon/mug/0.jpg")
     assert "--force" in pda("split", "--source", "amazon", "--target", "webcam", code=1).err
+
+
+def test_installing_again_from_the_installed_copy_loses_nothing(pda, home):
+    pda("download", "office31", "--from", put(Path("a.tgz"), ARCHIVE))
+    folder = home / "data/office31"
+    mine = {
+        "notes.txt": b"n",
+        "amazon/mug/labels.csv": b"l",
+        "mine/1.jpg": image_bytes(7),
+        "amazon/extra/2.jpg": image_bytes(8),
+    }
+    for name, content in mine.items():
+        put(folder / name, content)
+    assert "Kept 4 file(s)" in pda("download", "office31", "--from", folder, "--force").err
+    assert {name: (folder / name.replace("amazon/extra", "kept/amazon/extra")).read_bytes() for name in mine} == mine
+    assert not (folder / "amazon/extra").exists()

@@ -12,8 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from pda_cli.data import digests, lists, pixels
-from pda_cli.data.lists import read_list
+from pda_cli.data import decoding, digests
 from pda_cli.data.names import name_key
 from pda_cli.data.pixels import decode
 from pda_cli.errors import PdaError
@@ -90,12 +89,16 @@ def test_clutter_is_neither_image_nor_class_and_links_are_followed(pda, toy):
         "notes.txt",
         "docs/a.txt",
     ):
-        put(Path("shop", name))
+        put(Path("shop", name), None if name.endswith(".png") else b"text")
     put(Path("shop/red/.ipynb_checkpoints/000-checkpoint.png"))
     Path("shop/red/loop").symlink_to("..")
     Path("shop/empty").mkdir()
     messy = pda("split", *toy.task(source="shop"), "--json")
-    assert messy.json == clean and "docs, empty" in messy.err
+    passed = messy.json["read"]["source"]["passed_over"]
+    assert messy.json | {"read": 0} == clean | {"read": 0}
+    assert len(passed["hidden"]) == 5 and passed["a folder with no images"] == [
+        os.path.abspath(f"shop/{name}") for name in ("docs", "empty")
+    ]
 
 
 def test_names_in_any_script_and_spelling_join(pda, toy):
@@ -135,73 +138,8 @@ def test_folder_mistakes_name_the_cause(pda, toy):
     assert "./product" in pda("split", *toy.task("product"), code=2).err
 
 
-@pytest.fixture
-def listed(tmp_path):
-    paths = [put(tmp_path / "data" / name) for name in ("desk lamp/my photo.jpg", "mug/b, c.PNG")]
-    return [(str(paths[0]), "desk lamp"), (str(paths[1]), "mug")]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "desk lamp/my photo.jpg 0\nmug/b, c.PNG 1\n",
-        "mug/b, c.PNG 1\ndesk lamp/my photo.jpg 0\n",
-        "desk lamp/my photo.jpg   desk lamp\nmug/b, c.PNG Mug",
-        "\ufeffdesk lamp/my photo.jpg\t7\r\n\r\nmug/b, c.PNG\t3\r\n",
-        "desk lamp/my photo.jpg\t0\rmug/b, c.PNG\t1\r",
-        'path,label\ndesk lamp/my photo.jpg,0\n"mug/b, c.PNG",1\n,\n',
-        "desk lamp/my photo.jpg,0\nmug/b, c.PNG,1\n",
-        "My images, 2026\n\nFile;Label\ndesk lamp/my photo.jpg; DESK_LAMP\nmug/b, c.PNG;mug;\n",
-        'id,Class,file,size\n1,desk lamp,desk lamp/my photo.jpg,9\n2,mug,"mug/b, c.PNG",9\n',
-        "0\tdesk lamp/my photo.jpg\n1\tmug/b, c.PNG\n",
-        'path label\n"./desk lamp/my photo.jpg" 0.0\n# a comment\nmug\\b, c.PNG 1.0\n',
-    ],
-)
-def test_list_files_as_people_save_them(listed, text):
-    assert sorted(read_list(put(Path("data/list.txt"), text.encode()))) == listed
-
-
-def test_lists_without_labels_and_names_from_classes_txt(listed):
-    file = put(Path("data/list.txt"), b"mug/b, c.PNG\ndesk lamp/my photo.jpg\n")
-    assert sorted(read_list(file)) == [(path, None) for path, _ in listed]
-    put(Path("flat/a.jpg"))
-    put(Path("flat/classes.txt"), b"cat\r\nbig dog\r\n")
-    assert read_list(put(Path("flat/list.txt"), b"a.jpg 1"))[0].label == "big dog"
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (b"mug/a.jpg 0\nmug/b.jpg 1", "line 2: label 1 conflicts"),
-        (b"mug/a.jpg 0\npen/c.jpg 0", "line 2: label 0 conflicts"),
-        (b"mug/a.jpg 0\npen/c.jpg", "line 2: no label"),
-        (b"mug/a.jpg mug\nmug/a.jpg pen", "different labels"),
-        (b"mug/a.jpg Cup\nmug/b.jpg cup", "several ways"),
-        (b"mug/a.jpg 0\nmug/gone.jpg 0", "line 2: mug/gone.jpg"),
-        (b"mug/a.jpg 0\nnot an entry", "line 2: expected"),
-        (b"mug/a.pdf 0\nmug/a.jpg 0", "line 1: expected"),
-        (b"mug/a.jpg,0,train", "which of"),
-        ("mug/a.jpg 0".encode("utf-16"), "not UTF-8"),
-    ],
-)
-def test_ambiguous_lists_are_refused_by_line(text, message):
-    for name in ("mug/a.jpg", "mug/b.jpg", "pen/c.jpg"):
-        put(Path(name))
-    with pytest.raises(PdaError, match=message):
-        read_list(put(Path("list.txt"), text))
-
-
-def test_a_manifest_that_contradicts_the_folders_is_refused(listed):
-    put(Path("data/classes.txt"), b"mug\ndesk lamp")
-    with pytest.raises(PdaError, match="is 'mug' in the manifest"):
-        read_list(put(Path("data/list.txt"), b"desk lamp/my photo.jpg 0"))
-
-
 def test_files_over_their_limits_are_refused(monkeypatch):
-    monkeypatch.setattr(lists, "MAX_BYTES", 5)
-    monkeypatch.setattr(pixels, "MAX_FILE_BYTES", 5)
-    with pytest.raises(PdaError, match="limit"):
-        read_list(put(Path("list.txt"), b"a.jpg 0"))
+    monkeypatch.setattr(decoding, "MAX_FILE_BYTES", 5)
     with pytest.raises(PdaError, match="limit"):
         decode(str(put(Path("a.bmp"))), 8)
 
@@ -247,7 +185,7 @@ def test_remembered_digests_notice_a_change_that_keeps_size_and_date(monkeypatch
     assert digests.digest_files([str(path)]) == [file_digest(path)]
 
 
-@given(st.lists(st.text("abcé猫1", min_size=1), min_size=1), st.sampled_from(" _-"), st.sampled_from(["", " ", "__"]))
+@given(st.lists(st.text("abcé猫", min_size=1), min_size=1), st.sampled_from(" _-"), st.sampled_from(["", " ", "__"]))
 def test_spelling_never_changes_a_names_key(words, one, other):
     assert name_key(one.join(words).upper()) == name_key(unicodedata.normalize("NFD", other.join(words)))
 

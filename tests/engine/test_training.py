@@ -72,7 +72,9 @@ def test_target_labels_and_names_change_no_weight(pda, toy, tmp_path, method, tu
 def test_evaluating_more_often_changes_no_weight(pda, toy, method, tune):
     rarely, often = (pda(*toy.train(method, "--set", f"evaluations={n}", tune=tune)).json for n in (1, 20))
     assert same_weights(rarely["run_dir"], often["run_dir"])
-    assert len(Run.read(Path(often["run_dir"])).result.evaluations) == (10 if method == "adda" else 20)  # none in a source stage
+    assert len(Run.read(Path(often["run_dir"])).result.evaluations) == (
+        10 if method == "adda" else 20
+    )  # none in a source stage
 
 
 def test_repeating_prints_the_result_and_force_reproduces_it(pda, toy):
@@ -204,24 +206,6 @@ def test_one_image_a_class_and_a_target_of_one(pda, toy, method):
     run_dir = pda(*toy.train(method, *more, source="few", target="one", steps=6)).json["run_dir"]
     (row,) = predictions(run_dir)
     assert row["predicted"] in ("red", "blue") and 0 <= float(row["confidence"]) <= 1
-
-
-@pytest.mark.parametrize("tune", ["head", "full"])
-def test_unreadable_images_are_all_named_before_training(pda, toy, tune):
-    shutil.copytree(toy.source, "shop")
-    shutil.copytree(toy.target, "photos")
-    cut = (toy.source / "red/000.png").read_bytes()[:200]
-    bad = {
-        "shop/red/cut.png": cut,
-        "photos/red/empty.jpg": b"",
-        "photos/blue/empty.jpg": b"",
-        "photos/blue/x.heic": b"ftyp",
-    }
-    for name, content in bad.items():
-        put(Path(name), content)
-    Path("shop/blue/gone.png").symlink_to("nowhere.png")
-    error = pda(*toy.train(source="shop", target="photos", tune=tune), code=1).err
-    assert all(name in error for name in [*bad, "gone.png"]) and not list(Path("runs").glob("san-*"))
 
 
 def test_holdout_splits_by_content_and_feeds_the_source_rules(pda, toy):

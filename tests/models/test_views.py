@@ -19,6 +19,7 @@ from pda_cli.engine.planning.plan import Planner
 from pda_cli.engine.planning.request import Request
 from pda_cli.engine.planning.resolve import choose_tune, choose_views
 from pda_cli.methods.lookup.registry import find_method
+from pda_cli.models.backbones import identify
 from pda_cli.models.names import CLIP, DINOV2
 
 SMALL = ["--set", "image_size=16", "--device", "cpu", "--json"]
@@ -66,7 +67,7 @@ def test_joined_backbones_keep_their_own_preprocessing_and_caches(pda, toy, clip
     assert trained.err.count("Computing") == 1 and trained.json["backbone"] == f"{clip}+small-cnn"
     assert trained.json["accuracy"] > 90
     views = record(trained.json["run_dir"])["backbone"]["views"]
-    assert [(view["interpolation"], view["crop"]) for view in views] == [("bicubic", 1), ("bilinear", 0.875)]
+    assert [(view["interpolation"], view["crop"]) for view in views] == [("bicubic", 1), ("bilinear", 1.0)]
     again = pda("evaluate", trained.json["run_id"], "--json").json
     assert again["least_confident"] == trained.json["least_confident"]
 
@@ -128,8 +129,8 @@ def test_defaults(method, benchmark, device, asked, tune, views):
     assert choose_views(request, entry, benchmark, tune) == views
 
 
-def test_a_view_with_format_1s_preprocessing_keeps_its_cache_key(toy):
-    (view,) = Planner("cpu").plan(Request("san", Task(str(toy.source), str(toy.target)), "small-cnn")).backbone.views
+def test_a_view_with_format_1s_preprocessing_keeps_its_cache_key():
+    view = identify("small-cnn", 32)
     assert set(view.key()) == {"name", "image_size", "digest", "width", "mean", "std", "has_classifier"}
     assert all(view.model_copy(update={"image_size": n}).side == np.round(n * 256 / 224) for n in range(8, 1025))
 

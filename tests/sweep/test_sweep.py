@@ -107,10 +107,8 @@ def test_a_sweep_uses_every_gpu(monkeypatch):
 
 
 def test_mistakes_are_found_before_any_run(pda, toy):
-    shutil.copytree(toy.target, "broken")
-    Path("broken/red/bad.jpg").write_text("no")
-    tasks = f"{toy.source}:{toy.target},{toy.source}:broken"
-    assert "bad.jpg" in pda("sweep", "--tasks", tasks, *SMALL, code=1).err
+    shutil.copytree(toy.target / "red", "broken/rouge")
+    assert "'rouge'" in pda("sweep", "--tasks", f"{toy.source}:{toy.target},{toy.source}:broken", *SMALL, code=1).err
     assert "nearest is 'sharpness'" in pda("sweep", *toy.task(), *SMALL, "--set", "sharpnes=1", code=2).err
     assert "for sharpness" in pda("sweep", *toy.task(), *SMALL, "--set", "sharpness=-1", code=2).err
     assert "pda download office31" in pda("sweep", "paper", code=1).err

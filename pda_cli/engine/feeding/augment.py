@@ -18,14 +18,18 @@ class Augment:
     """Takes n × side × side × 3 uint8 pixels, and gives float images in channels-last order."""
 
     def __init__(self, view: View, device: torch.device, flip: bool = False, crop: str = "fixed") -> None:
-        self.size, self.flip, self.crop = view.image_size, flip, crop
+        self.size, self.whole, self.flip, self.crop = view.image_size, view.whole, flip, crop
         mean, std = torch.tensor(view.mean), torch.tensor(view.std)
         # Spelled out for a whole row of pixels, because a last dimension of 3 does not vectorise.
         self.scale = (1 / (255 * std)).repeat(self.size).to(device)
         self.shift = (-mean / std).repeat(self.size).to(device)
 
     def centre(self, pixels: Tensor) -> Tensor:
-        return self._normalise(self._middle(pixels))
+        """What is scored: the middle of each image, or all of it."""
+        if not self.whole:
+            return self._normalise(self._middle(pixels))
+        boxes = F.pad(torch.full((len(pixels), 2), float(pixels.shape[1]), device=pixels.device), (2, 0))
+        return self._normalise(resized_crops(pixels, boxes, self.size))
 
     def random(self, pixels: Tensor, index: Tensor, transform: Transform | None = None) -> Tensor:
         """A training crop of each of `pixels[index]`, and then its transform."""

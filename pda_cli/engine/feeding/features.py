@@ -1,6 +1,7 @@
 """A frozen backbone's features of images and of class names, each computed once and cached."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from itertools import islice
 
 import numpy as np
@@ -11,19 +12,36 @@ from torch import Tensor, nn
 
 from pda_cli.console import say
 from pda_cli.data import pixels
+from pda_cli.data.images import Images
 from pda_cli.data.store import Store
 from pda_cli.data.words import class_words
 from pda_cli.engine.device import Device
 from pda_cli.engine.feeding.augment import Augment
+from pda_cli.engine.feeding.tabular import placed
 from pda_cli.errors import PdaError
-from pda_cli.files import fingerprint, locked
+from pda_cli.files import fingerprint, locked, unless_read_only
 from pda_cli.models import backbones
 from pda_cli.models.image_text import embed_texts
 from pda_cli.models.network import run_backbone
-from pda_cli.runs.record import Backbone, View
+from pda_cli.runs.record import FEATURES, Backbone, View
 
 SHARD = 256  # images in a cache file, and so the most that an interruption loses
 PROMPTS = ["a photo of a {}.", "a picture of the {}.", "a drawing of a {}."]  # a name's embedding is their mean
+
+
+def features_of(backbone: Backbone, device: Device, *sides: Images) -> Tensor:
+    """The sides' rows, one side after another: a matrix's own, or the backbone's of images."""
+    if not any(side.matrix for side in sides):
+        paths, digests = [p for side in sides for p in side.paths], [d for side in sides for d in side.digests]
+        return load_features(backbone, device, paths, digests)
+    parts = [_matrix_rows(backbone, side) if side.matrix else features_of(backbone, device, side) for side in sides]
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def _matrix_rows(backbone: Backbone, images: Images) -> Tensor:
+    assert images.matrix
+    rows, view = torch.from_numpy(images.matrix.take(images.paths)), backbone.views[0]
+    return placed(rows, view) if view.name == FEATURES else rows
 
 
 def load_features(backbone: Backbone, device: Device, paths: Sequence[str], digests: Sequence[str]) -> Tensor:
@@ -51,7 +69,9 @@ def _fill_view(features: np.ndarray, view: View, device: Device, paths: Sequence
     for found, rows in store.read(list(missing)):
         fill(found, rows)
     if missing:
-        with locked(store.folder / ".lock", "the same features"):
+        with ExitStack() as stack:
+            with unless_read_only():
+                stack.enter_context(locked(store.folder / ".lock", "the same features"))
             for found, rows in store.read(list(missing)):  # whoever held the lock may have made them
                 fill(found, rows)
             for found, rows in _extract(view, device, paths, dict(missing)):
@@ -71,7 +91,7 @@ def load_names(backbone: Backbone, classes: list[str]) -> Tensor | None:
 
 def _embed_words(view: View, words: list[str]) -> Tensor:
     store, keys = Store("names", view.name, view.digest, PROMPTS), {text: fingerprint(text) for text in words}
-    known = {key: row for found, rows in store.read(list(keys.values())) for key, row in zip(found, rows, strict=True)}
+    known = store.get(list(keys.values()))
     if new := [text for text, key in keys.items() if key not in known]:
         prompts = [prompt.format(text) for text in new for prompt in PROMPTS]
         embedded = embed_texts(view.name, backbones.load(view).image_text, prompts)
@@ -108,20 +128,15 @@ def _extract(
         [paths[places[0]] for places in missing.values()], view.side, view.interpolation, "Features"
     )
     digests = list(missing)
-    try:
-        for start in range(0, len(digests), SHARD):
-            shard, parts = digests[start : start + SHARD], []
-            for offset in range(0, len(shard), len(batch)):
-                count = min(len(batch), len(shard) - offset)
-                np.stack(list(islice(images, count)), out=batch[:count])
-                with torch.inference_mode():
-                    parts.append(run_backbone(module, augment.centre(device.put(batch)), device.dtype)[:count])
-            rows = torch.cat(parts).cpu().numpy()
-            if not np.isfinite(rows).all():
-                raise PdaError(f"{view.name} gave non-finite features. Check its weights, or --set precision=float32.")
-            yield shard, rows
-        next(images, None)  # lets it close its progress bar
-    except pixels.UnreadableError:
-        # Identical files were decoded once, but each must be named.
-        pixels.refuse_unreadable([paths[index] for digest in digests[start:] for index in missing[digest]])
-        raise
+    for start in range(0, len(digests), SHARD):
+        shard, parts = digests[start : start + SHARD], []
+        for offset in range(0, len(shard), len(batch)):
+            count = min(len(batch), len(shard) - offset)
+            np.stack(list(islice(images, count)), out=batch[:count])
+            with torch.inference_mode():
+                parts.append(run_backbone(module, augment.centre(device.put(batch)), device.dtype)[:count])
+        rows = torch.cat(parts).cpu().numpy()
+        if not np.isfinite(rows).all():
+            raise PdaError(f"{view.name} gave non-finite features. Check its weights, or --set precision=float32.")
+        yield shard, rows
+    next(images, None)  # lets it close its progress bar

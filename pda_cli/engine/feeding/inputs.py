@@ -14,11 +14,12 @@ import torch
 from torch import Tensor
 
 from pda_cli.console import say
-from pda_cli.data.digests import check_readable
+from pda_cli.data.images import Images
 from pda_cli.data.pixels import ahead, cores, decode, decode_all
+from pda_cli.data.reading import check_readable
 from pda_cli.engine.device import Device
 from pda_cli.engine.feeding.augment import Augment, Transform
-from pda_cli.engine.feeding.features import load_features
+from pda_cli.engine.feeding.features import features_of
 from pda_cli.models.layers import Standardise
 from pda_cli.runs.record import Backbone, View
 
@@ -115,8 +116,7 @@ class Loader:
 
     def load(
         self,
-        paths: Sequence[str],
-        digests: Sequence[str],
+        sides: Sequence[Images],
         backbone: Backbone,
         frozen: bool,
         device: Device,
@@ -125,10 +125,11 @@ class Loader:
     ) -> Inputs:
         """Every unreadable image is named here, before any training."""
         if frozen:
-            return Features(load_features(backbone, device, paths, digests), device)
+            return Features(features_of(backbone, device, *sides), device)
+        paths, digests = [p for side in sides for p in side.paths], [d for side in sides for d in side.digests]
         (view,) = backbone.views
         augment = Augment(view, device.place, flip, crop)
-        if self._key != (key := (list(digests), view.side, view.interpolation, device.place)):
+        if self._key != (key := (digests, view.side, view.interpolation, device.place)):
             self._key = self._pixels = None  # frees the old ones first
             self._pixels, self._key = _resident_pixels(paths, view, device), key
         if self._pixels is not None:

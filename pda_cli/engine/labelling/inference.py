@@ -1,21 +1,29 @@
 """Labelling images with a finished run's model. Nothing here writes to the run."""
 
+import os
+from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 from pda_cli.console import say
-from pda_cli.data.catalogue import CUSTOM
+from pda_cli.data.catalogue import BENCHMARKS
+from pda_cli.data.description import side_facts, side_lines, unreadable_warning
 from pda_cli.data.digests import digest_files
-from pda_cli.data.domains import join_classes, read_domain, refuse_strangers
+from pda_cli.data.domains import Domain, Given, join_classes, read_domain, refuse_strangers
 from pda_cli.data.folders import Item
-from pda_cli.data.images import Images
+from pda_cli.data.images import Images, Unreadable
+from pda_cli.data.matrices import read_matrix
+from pda_cli.data.reading import Reader
 from pda_cli.data.splits import Task, choose_classes
 from pda_cli.engine.device import describe_device, find_device, prepare, threads
 from pda_cli.engine.feeding.inputs import Loader, standardise_features
 from pda_cli.engine.feeding.passes import run_network
+from pda_cli.engine.feeding.tabular import check_fit
 from pda_cli.engine.labelling import judge
 from pda_cli.engine.labelling.saved import saved_network
 from pda_cli.errors import PdaError
 from pda_cli.runs.folder import Run
+from pda_cli.runs.record import Backbone
 from pda_cli.runs.scoring import Predictions
 
 
@@ -25,56 +33,78 @@ def label_images(
     device_name: str | None = None,
     method: str | type | None = None,
     weights: Path | None = None,
+    own: bool = False,
 ) -> Predictions:
-    record, rows = run.record.model_copy(update={"backbone": run.record.backbone.at(weights)}), range(len(images.paths))
+    """With `own`, the images are the user's, and are seen whole even by a run that cropped a benchmark's."""
+    record = run.record.model_copy(update={"backbone": run.record.backbone.at(weights)})
+    if images.matrix:
+        check_fit(record.backbone, images.matrix, record.frozen)
     device = describe_device(find_device(device_name), record.settings["precision"])
     prepare(device)
     network = device.adopt(saved_network(run, method))
     network.dtype = device.dtype
-    inputs = Loader().load(images.paths, images.digests, record.backbone, record.frozen, device)
-    with threads(record.settings["threads"]):
-        if network.standardise:
-            standardise_features(inputs, network.standardise)
-        if record.format == 1:
-            say("This run is from before images were flagged as unknown, so it flags none. Train again for that.")
-            return judge.unjudged(run_network(network, inputs, rows, "logits")[0], record.source_classes, images)
-        return judge.answer(record, network, inputs, rows, images, device, lambda _: judge.saved_judge(run))[0]
+
+    def answer(images: Images, backbone: Backbone) -> Predictions:
+        inputs, rows = Loader().load([images], backbone, record.frozen, device), range(len(images.paths))
+        with threads(record.settings["threads"]):
+            if network.standardise:
+                standardise_features(inputs, network.standardise)
+            if record.format == 1:
+                say("This run is from before images were flagged as unknown, so it flags none. Train again for that.")
+                return judge.unjudged(run_network(network, inputs, rows, "logits")[0], record.source_classes, images)
+            seen = record.model_copy(update={"backbone": backbone})
+            return judge.answer(seen, network, inputs, rows, images, device, lambda _: judge.saved_judge(run))[0]
+
+    whole = Backbone.of([view.seeing_whole(record.frozen) for view in record.backbone.views])
+    if not own or images.matrix or record.benchmark not in BENCHMARKS or record.format == 1 or whole == record.backbone:
+        return answer(images, record.backbone)
+    scored = set(run.images()["target"]["digests"])  # copies of these keep the run's own answers
+    groups = [images.take(i for i, d in enumerate(images.digests) if (d in scored) is old) for old in (True, False)]
+    parts = [answer(*pair) for pair in zip(groups, (record.backbone, whole), strict=True) if pair[0].paths]
+    return replace(reduce(Predictions.followed_by, parts), unreadable=images.unreadable)
 
 
 def own_target(run: Run, target_classes: str | tuple[str, ...] | None = None, unlabelled: bool = False) -> Images:
     """The images that the run was scored on, as they were then, or those of some of its classes."""
-    images, record = Images(**run.images()["target"]), run.record
+    stored, record = run.images()["target"], run.record
+    lost = [Unreadable(*bad) for bad in stored.get("unreadable", ())]
+    images = Images(stored["paths"], stored["digests"], stored["labels"], unreadable=lost)
     if target_classes is not None:
         own = record.target_classes + record.stranger_classes
         chosen = set(choose_classes(Task("", "", target_classes), own, own, {})[0])
         images = images.take(index for index, label in enumerate(images.labels) if label in chosen)
     if unlabelled:
         images = images._replace(labels=[None] * len(images.paths))
-    now = digest_files(images.paths)
-    if now == images.digests:
+    if "file" in stored:
+        matrix = read_matrix(Path(stored["file"])) if stored["file"] and os.path.isfile(stored["file"]) else None
+        found = {matrix.digest(name): name for name in matrix.ids} if matrix else {}
+        images = images._replace(matrix=matrix)
+    elif (now := digest_files(images.paths)) == images.digests:
         return images
-    found = dict(zip(now, images.paths, strict=True))
-    if run.record.benchmark != CUSTOM:  # the data set may live elsewhere on this machine
-        paths = [item.path for item in read_domain(run.record.target).items]
+    elif record.benchmark in BENCHMARKS:  # the data set may live elsewhere on this machine
+        paths = [item.path for item in read_domain(record.target, known=()).items]
         found = dict(zip(digest_files(paths), paths, strict=True))
-    if lost := [path for path, digest in zip(images.paths, images.digests, strict=True) if digest not in found]:
+    else:
+        found = dict(zip(now, images.paths, strict=True))
+    if gone := [path for path, digest in zip(images.paths, images.digests, strict=True) if digest not in found]:
         raise PdaError(
-            f"{len(lost)} of the run's target images have moved or changed, such as {lost[0]}. "
-            "To score a folder as it is now, give it with --on."
+            f"{len(gone)} of the run's target images have moved or changed, such as {gone[0]}. "
+            "To score a folder or features as they are now, give them with --on."
         )
     return images._replace(paths=[found[digest] for digest in images.digests])
 
 
 def other_target(
     run: Run,
-    on: str,
+    on: Given,
     target_classes: str | tuple[str, ...] | None,
     unlabelled: bool = False,
     root: Path | None = None,
     open_set: bool = False,
 ) -> Images:
     """By default: of a named domain, the classes of the run's own target; of a path, every image."""
-    domain, classes = read_domain(on, labelled=not unlabelled, root=root), run.record.source_classes
+    classes = run.record.source_classes
+    domain = read_domain(on, labelled=not unlabelled, root=root, known=classes)
     joined = join_classes(domain, classes)
     available = standard = domain.classes
     if domain.dataset and joined:
@@ -84,11 +114,21 @@ def other_target(
     if not open_set:
         refuse_strangers(domain, sorted(chosen - set(joined)), classes)
     kept = [item for item in domain.items if item.label is None or item.label in chosen]
-    return Images.of(
-        [Item(path, None if unlabelled or label is None else joined.get(label, label)) for path, label in kept]
-    )
+    items = [Item(path, None if unlabelled or label is None else joined.get(label, label)) for path, label in kept]
+    return _read(domain, items)
 
 
-def unlabelled_images(path: str, root: Path | None = None) -> Images:
-    """An image, a folder at any depth, a list file or a domain's name."""
-    return Images.of([Item(item.path, None) for item in read_domain(path, labelled=False, root=root).items])
+def unlabelled_images(given: Given, root: Path | None = None) -> Images:
+    """An image, a folder at any depth, an archive, a list, features or a domain's name."""
+    domain = read_domain(given, labelled=False, root=root, known=())
+    return _read(domain, [Item(item.path, None) for item in domain.items])
+
+
+def _read(domain: Domain, items: list[Item]) -> Images:
+    read = Reader().read(domain, items)
+    facts = side_facts(domain, read)
+    for line in side_lines("input", facts)[1:] if not domain.dataset and items[0].label is None else ():
+        say(line.strip())
+    for warning in unreadable_warning(facts["unreadable"], f"the {facts['unit']}"):
+        say(f"Warning: {warning}")
+    return read.images

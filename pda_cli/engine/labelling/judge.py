@@ -13,7 +13,7 @@ from torch import Tensor
 from pda_cli.data.images import Images
 from pda_cli.engine.checkpoints import read_tensors
 from pda_cli.engine.device import Device
-from pda_cli.engine.feeding.features import load_features
+from pda_cli.engine.feeding.features import features_of
 from pda_cli.engine.feeding.inputs import Inputs, Rows
 from pda_cli.engine.feeding.passes import run_network
 from pda_cli.errors import PdaError
@@ -55,7 +55,7 @@ def answer(
     """
     if network.standardise and not isinstance(network.head, SieveHead):  # the inputs have been changed in place
         embedding, logits = run_network(network, inputs, rows, "embedding", "logits")
-        features = load_features(record.backbone, device, images.paths, images.digests)
+        features = features_of(record.backbone, device, images)
     else:
         embedding, logits, features = run_network(network, inputs, rows, "embedding", "logits", "features")
     predictions, features = unjudged(logits, record.source_classes, images), features.cpu()
@@ -69,7 +69,8 @@ def unjudged(logits: Tensor, classes: list[str], images: Images) -> Predictions:
     if not logits.isfinite().all():
         raise PdaError("The network's outputs are non-finite. Lower the learning rate (--set lr=...).")
     confidence, predicted = logits.softmax(1).max(1)
-    return Predictions(classes, images.paths, predicted.cpu().numpy(), confidence.cpu().numpy(), images.labels)
+    answers = predicted.cpu().numpy(), confidence.cpu().numpy()
+    return Predictions(classes, images.paths, *answers, images.labels, unreadable=images.unreadable)
 
 
 @torch.no_grad()

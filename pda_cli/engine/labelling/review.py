@@ -10,6 +10,7 @@ from jinja2 import Environment
 from PIL import Image
 
 from pda_cli.data import pixels
+from pda_cli.data.decoding import opened, to_rgb
 from pda_cli.data.images import Images
 from pda_cli.data.store import Store
 from pda_cli.runs.record import Record
@@ -64,7 +65,7 @@ def _spread(rows: list[int], most: int) -> list[int]:
 def _thumbnails(files: dict[str, str]) -> dict[str, str]:
     """Each digest's JPEG, in base 64. They are cached, because a sweep's runs show the same images."""
     store = Store("thumbnails", SIDE, pixels.REVISION)
-    known = {key: row for found, rows in store.read(list(files)) for key, row in zip(found, rows, strict=True)}
+    known = store.get(list(files))
     new = [digest for digest in files if digest not in known]
     made = list(pixels.parallel(_thumbnail, [files[digest] for digest in new], "Thumbnails"))
     store.write(new, np.array(made, dtype=bytes))
@@ -72,8 +73,8 @@ def _thumbnails(files: dict[str, str]) -> dict[str, str]:
 
 
 def _thumbnail(path: str) -> bytes:
-    with pixels.opened(path) as image:
-        small = pixels.to_rgb(image, SIDE)
+    with opened(path) as image:
+        small = to_rgb(image, SIDE)
     small.thumbnail((SIDE, SIDE), Image.Resampling.BILINEAR)
     small.info.clear()  # no comment or location of the user's travels with the page
     out = io.BytesIO()

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from pda_cli.data.pixels import to_square
 from pda_cli.engine.checkpoints import load_tensors
 from pda_cli.engine.feeding.augment import Augment
+from pda_cli.engine.feeding.tabular import Placed
 from pda_cli.errors import PdaError, UsageError
 from pda_cli.methods.base import Method, Problem
 from pda_cli.methods.lookup.registry import METHODS, find_method
@@ -17,7 +18,7 @@ from pda_cli.methods.sieve import format1
 from pda_cli.models import backbones
 from pda_cli.models.network import Joined, Network
 from pda_cli.runs.folder import MODEL, Run
-from pda_cli.runs.record import FORMAT1_SIEVE, Backbone, Record
+from pda_cli.runs.record import FEATURES, FORMAT1_SIEVE, Backbone, Record
 
 
 class Classifier(nn.Module):
@@ -27,7 +28,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.network = network
         self.classes = classes
-        self._views = [(view, Augment(view, torch.device("cpu"))) for view in backbone.views]
+        self._views = [(view, Augment(view, torch.device("cpu"))) for view in backbone.views if view.name != FEATURES]
 
     def preprocess(self, image: Image.Image) -> Tensor:
         """Channels × size × size, three channels for each view, as the run scored its target."""
@@ -88,7 +89,9 @@ def saved_network(run: Run, method: str | type | None) -> Network:
 
 def load_classifier(run: Run, method: str | type | None = None, weights: Path | None = None) -> Classifier:
     network, backbone = saved_network(run, method), run.record.backbone.at(weights)
-    if network.backbone is None:
+    if backbone.name == FEATURES:
+        network.backbone = Placed(backbone.views[0])
+    elif network.backbone is None:
         modules = [backbones.load(view).module for view in backbone.views]
         network.backbone = modules[0] if len(modules) == 1 else Joined(modules)
     return Classifier(network, backbone, run.record.source_classes).eval()

@@ -27,6 +27,6 @@ def code_version(entry: Entry, recipe: Mapping[str, Any]) -> str:
 def identity(record: Record, settings: Settings, target_names: str | None) -> str:
     words = [record.method.rpartition(":")[2], record.source, record.target]
     slug = "-".join(re.sub(r"[^a-z0-9_-]+", "_", word.lower())[:24].strip("-") for word in words)
-    apart = {"id", "backbone", "settings", "created", "versions", "hardware"}
+    apart = {"id", "backbone", "settings", "tasks", "warnings", "created", "versions", "hardware"}
     deciding = [record.model_dump(exclude=apart, exclude_defaults=True), settings.model_dump(exclude_defaults=True)]
     return f"{slug}-{fingerprint([deciding, record.backbone.key(), target_names])[:12]}"

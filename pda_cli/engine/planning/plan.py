@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 import torch
 
-from pda_cli.data.catalogue import CUSTOM
+from pda_cli.data.catalogue import BENCHMARKS
+from pda_cli.data.description import Facts, warnings
 from pda_cli.data.digests import digest_files
-from pda_cli.data.domains import read_domain
-from pda_cli.data.folders import Item
 from pda_cli.data.images import Images, hold_out
+from pda_cli.data.reading import Reader
 from pda_cli.data.splits import Split, Task, make_split
 from pda_cli.engine.device import Device, describe_device, find_device
+from pda_cli.engine.feeding.tabular import check_fit
 from pda_cli.engine.planning import start
 from pda_cli.engine.planning.identity import code_version, identity
 from pda_cli.engine.planning.request import Request
-from pda_cli.engine.planning.resolve import choose_tune, choose_views, resolve_settings
+from pda_cli.engine.planning.resolve import choose_tune, choose_views, matrix_backbone, recipe_of, resolve_settings
 from pda_cli.errors import UsageError
 from pda_cli.files import fingerprint
 from pda_cli.methods.base import Problem
@@ -45,6 +46,7 @@ class Plan:
     earlier: Run | None  # the run that it starts from
     record: Record  # what run.json will hold
     target_names: str | None
+    read: Facts
 
     @property
     def id(self) -> str:
@@ -64,8 +66,6 @@ class Plan:
 
 class Loaded(NamedTuple):
     split: Split
-    source: Images
-    target: Images
     contents: str
     target_names: str | None
 
@@ -79,38 +79,29 @@ class Planner:
     def __init__(self, device: str | torch.device | None = None, download: bool = True) -> None:
         self.place = device if isinstance(device, torch.device) else find_device(device)
         self.download = download
-        self._read = cache(read_domain)
+        self._reader = Reader()
         self._identify = cache(identify)
         self._method = cache(find_method)
         self._run = cache(Run.read)
         self._task = lru_cache(maxsize=8)(self._load_task)
-        self._digests: dict[str, str] = {}
-
-    def _images(self, items: list[Item]) -> Images:
-        new = [item.path for item in items if item.path not in self._digests]
-        self._digests.update(zip(new, digest_files(new), strict=True))
-        return Images.of(items, [self._digests[item.path] for item in items])
 
     def _load_task(self, task: Task, from_run: Path | None, source_free: bool) -> Loaded:
-        if task.source:
-            split = make_split(task, self._read)
-            source = self._images(split.source)
-        else:
-            assert from_run
-            domain, digests = start.recorded_source(self._run(from_run))
-            if domain.dataset and not source_free:  # the data set may live elsewhere on this machine
-                return self._load_task(replace(task, source=domain.name), from_run, False)
-            split = make_split(task, self._read, domain)
-            source = Images.of(split.source, [digests[item.path] for item in split.source])
-            if not source_free and self._images(split.source) != source:
-                raise UsageError(
-                    f"The source images of {from_run.name} have moved or changed. Give them with --source."
-                )
-        target = self._images(split.target)
-        contents = fingerprint([(side.digests, side.labels) for side in (source, target)])[:16]
+        recorded = None
+        if from_run and not task.source:
+            recorded = domain, read = start.recorded_source(self._run(from_run))
+            if not source_free:
+                # A data set may live elsewhere on this machine, and a feature file is read again.
+                if again := domain.name if domain.dataset else self._run(from_run).images()["source"].get("file"):
+                    return self._load_task(replace(task, source=again), from_run, False)
+                if digest_files(read.images.paths) != read.images.digests:
+                    raise UsageError(
+                        f"The source images of {from_run.name} have moved or changed. Give them with --source."
+                    )
+        split = make_split(task, self._reader, recorded)
+        contents = fingerprint([(side.digests, side.labels) for side in (split.source, split.target)])[:16]
         # predictions.csv names the user's files, so renaming them makes a new run. A benchmark's may move freely.
-        names = fingerprint(target.paths) if split.benchmark == CUSTOM else None
-        return Loaded(split, source, target, contents, names)
+        names = None if split.benchmark in BENCHMARKS else fingerprint([split.target.paths, split.target.unreadable])
+        return Loaded(split, contents, names)
 
     def _settled(self, request: Request) -> tuple[Request, Entry, Loaded, bool]:
         """The request with its tuning mode, its method, its images, and whether it does without the source's."""
@@ -125,10 +116,12 @@ class Planner:
     def tune(self, request: Request) -> str:
         return str(self._settled(request)[0].tune)
 
-    def _backbone(self, request: Request, entry: Entry, benchmark: str) -> Backbone:
+    def _backbone(self, request: Request, entry: Entry, split: Split) -> Backbone:
+        if split.source.matrix or split.target.matrix:
+            return matrix_backbone(request, entry, split)
         tune = str(request.tune)
-        names = choose_views(request, entry, benchmark, tune)
-        values = recipe(entry, tune, request.recipe or benchmark, "+".join(names))
+        names = choose_views(request, entry, split.benchmark, tune)
+        values = recipe(entry, tune, recipe_of(request, split), "+".join(names))
         image_size = apply_overrides(entry, values, request.overrides)[0].image_size
         views = [self._identify(name, image_size, request.weights, self.download) for name in names]
         if tune == "full":
@@ -139,26 +132,28 @@ class Planner:
         request, entry, task, source_free = self._settled(request)
         split, tune = task.split, str(request.tune)
         earlier = self._run(request.from_run) if request.from_run else None
-        if earlier and split.classes != earlier.record.source_classes:
+        if earlier and set(split.classes) != set(earlier.record.source_classes):
             raise UsageError(f"{earlier.id} was trained on other classes than {split.source_name} has.")
-        backbone = (
-            earlier.record.backbone.at(request.weights) if earlier else self._backbone(request, entry, split.benchmark)
-        )
-        transformer, optimizer = backbone.views[0].transformer, request.overrides.get("optimizer")
-        values = recipe(entry, tune, request.recipe or split.benchmark, backbone.name, transformer, optimizer)
+        split = replace(split, classes=earlier.record.source_classes) if earlier else split
+        backbone = earlier.record.backbone.at(request.weights) if earlier else self._backbone(request, entry, split)
+        matrices = [side.matrix for side in (split.source, split.target) if side.matrix]
+        for matrix in matrices:
+            check_fit(backbone, matrix, tune == "head")
+        if split.benchmark not in BENCHMARKS and not matrices:
+            backbone = Backbone.of([view.seeing_whole(tune == "head") for view in backbone.views])
+        kind = entry, tune, recipe_of(request, split), backbone.name, backbone.views[0].transformer
+        values = recipe(*kind, request.overrides.get("optimizer"))
         inherited = start.inherited_settings(earlier) if earlier else {}
         settings, overrides, ignored = resolve_settings(request, entry, values, inherited, split, backbone)
         if source_free and (settings.holdout or (earlier and earlier.record.format == 1)):
             raise UsageError("A holdout, or a start from a run of format 1, needs the source's images. Give --source.")
-        source, holdout = hold_out(task.source, settings.holdout, request.seed)
+        source, holdout = hold_out(split.source, settings.holdout, request.seed)
         device = describe_device(self.place, settings.precision)
         begun = start.start_of(earlier, split.target_name, source_free) if earlier else None
         record = Record(
             id="",
             method=entry.name,
-            code=code_version(
-                entry, recipe(entry, tune, request.recipe or split.benchmark, backbone.name, transformer)
-            ),
+            code=code_version(entry, recipe(*kind)),
             plugin=entry.digest,
             head=entry.head_builder and (earlier.record.head if earlier else entry.head_builder),
             start=begun,
@@ -168,6 +163,9 @@ class Planner:
             settings=settings.model_dump(),
             overrides=overrides | ({"from": begun.label} if begun else {}),
             **split.summary(),
+            tasks=list(request.task.benchmark.tasks) if request.task.benchmark else [],
+            from_features=bool(matrices),
+            warnings=warnings(split.read),
             n_holdout=len(holdout.paths),
             data=task.contents,
             device=device.type,
@@ -175,7 +173,17 @@ class Planner:
             world_size=device.world,
         )
         record = record.model_copy(update={"id": identity(record, settings, task.target_names)})
-        images = source, task.target, holdout
+        images = source, split.target, holdout
         return Plan(
-            request, entry, settings, ignored, device, Problem.of(record), *images, earlier, record, task.target_names
+            request,
+            entry,
+            settings,
+            ignored,
+            device,
+            Problem.of(record),
+            *images,
+            earlier,
+            record,
+            task.target_names,
+            split.read,
         )

@@ -36,6 +36,7 @@ class Request:
     def command(self, device: str) -> str:
         """As a shell would take it, from the folder where it was given."""
         values = {**vars(self.task), **vars(self), "device": device}
+        values["benchmark"] = self.task.benchmark and self.task.benchmark.path
         words = ["pda", "train"]
         for key in ("method", *vars(self.task), "backbone", "weights", "tune", "seed", "recipe", "from_run", "device"):
             if values[key] is not None and values[key] is not False and values[key] != "":

@@ -6,6 +6,8 @@ from typing import Any
 from pda_cli.data.catalogue import DOMAINS
 from pda_cli.data.domains import Domain
 from pda_cli.data.folders import Item
+from pda_cli.data.images import Images
+from pda_cli.data.reading import Read
 from pda_cli.engine.planning.request import Request
 from pda_cli.errors import UsageError
 from pda_cli.files import file_digest
@@ -38,13 +40,13 @@ def inherited_settings(earlier: Run) -> dict[str, Any]:
     return {key: earlier.record.settings.get(key, Settings.model_fields[key].default) for key in INHERITED}
 
 
-def recorded_source(earlier: Run) -> tuple[Domain, dict[str, str]]:
-    """The earlier run's source as it was then, and each file's digest. No image is opened."""
+def recorded_source(earlier: Run) -> tuple[Domain, Read]:
+    """The earlier run's source as it was then. No image is opened."""
     record, images = earlier.record, earlier.images()
     paths, digests, labels = (images["source"][key] + images["holdout"][key] for key in ("paths", "digests", "labels"))
-    dataset = DOMAINS.get(record.source)
+    dataset, items = DOMAINS.get(record.source), list(map(Item, paths, labels))
     named = dataset if dataset and set(dataset.table) == set(record.source_classes) else None
-    return Domain(record.source, list(map(Item, paths, labels)), named), dict(zip(paths, digests, strict=True))
+    return Domain(record.source, items, named), Read(Images.of(items, digests), [])
 
 
 def start_of(earlier: Run, target: str, source_free: bool) -> Start:

@@ -3,6 +3,7 @@
 import torch
 
 from pda_cli.engine.checkpoints import read_tensors
+from pda_cli.engine.feeding.features import load_names
 from pda_cli.engine.feeding.inputs import Inputs, Loader, standardise_features
 from pda_cli.engine.labelling.saved import built_in_network
 from pda_cli.engine.planning.plan import Plan
@@ -17,10 +18,13 @@ from pda_cli.runs.scoring import label_indices
 
 def plan_inputs(plan: Plan, loader: Loader | None = None) -> Inputs:
     sides, settings = (plan.readable_source, plan.target, plan.holdout), plan.settings
-    paths, digests = [p for side in sides for p in side.paths], [d for side in sides for d in side.digests]
     return (loader or Loader()).load(
-        paths, digests, plan.backbone, plan.problem.frozen, plan.device, settings.flip, settings.train_crop
+        sides, plan.backbone, plan.problem.frozen, plan.device, settings.flip, settings.train_crop
     )
+
+
+def plan_names(plan: Plan) -> torch.Tensor | None:
+    return None if plan.record.from_features else load_names(plan.backbone, plan.record.source_classes)
 
 
 def _new_network(plan: Plan) -> Network:

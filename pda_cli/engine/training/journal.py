@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pda_cli.data.catalogue import CUSTOM
+from pda_cli.data.catalogue import BENCHMARKS
 from pda_cli.engine.checkpoints import read_tensors, save_tensors
-from pda_cli.engine.feeding.features import load_features
+from pda_cli.engine.feeding.features import features_of
 from pda_cli.engine.feeding.passes import run_network
 from pda_cli.engine.labelling import judge
 from pda_cli.engine.labelling.review import review_page
@@ -137,8 +137,7 @@ class Journal:
     def _fit_judge(self, target: Tensor) -> SieveHead:
         plan, rows = self.plan, self.plan.source.first_of_each_class(judge.SOURCE_IMAGES_A_CLASS)
         if plan.problem.frozen:
-            sample = plan.source.take(rows)
-            source = load_features(plan.backbone, plan.device, sample.paths, sample.digests)
+            source = features_of(plan.backbone, plan.device, plan.source.take(rows))
         else:
             source = run_network(self.trainer.method.scored_network(), self.trainer.inputs, rows, "features")[0].cpu()
         target = target[: judge.TARGET_IMAGES]
@@ -168,7 +167,7 @@ class Journal:
         )
         save_tensors(self.folder / files.MODEL, network.state_dict())
         write_text(self.folder / files.PREDICTIONS, predictions.csv())
-        if plan.record.benchmark == CUSTOM:
+        if plan.record.benchmark not in BENCHMARKS and not plan.record.from_features:
             write_text(
                 self.folder / files.REVIEW, review_page(plan.record, plan.readable_source, plan.target, predictions)
             )

@@ -27,7 +27,7 @@ def open_folder(plan: Plan, runs: Path, folder: Path, network: Network) -> None:
     # The folder itself appears by rename, so that a report never meets one with no record.
     stage = folder.with_name(f".{folder.name}.tmp")
     shutil.rmtree(stage, ignore_errors=True)
-    files.write_images(stage, {role: getattr(plan, role)._asdict() for role in ("source", "target", "holdout")})
+    files.write_images(stage, {role: getattr(plan, role).stored() for role in ("source", "target", "holdout")})
     _keep_code(plan, stage, runs / plan.id)
     hardware = {
         "device": plan.device.name(),
@@ -53,7 +53,9 @@ def _keep_code(plan: Plan, folder: Path, home: Path) -> None:
         if not plugin.files:
             return  # no command can name a class in a script or a notebook
         method = f"{home.absolute() / files.PLUGIN / next(iter(plugin.texts))}:{method.rpartition(':')[2]}"
-    request = replace(plan.request, method=method, backbone=plan.backbone.name)
+    if not (isinstance(plan.request.task.source, str) and isinstance(plan.request.task.target, str)):
+        return  # nor arrays
+    request = replace(plan.request, method=method, backbone=None if plan.record.from_features else plan.backbone.name)
     write_text(folder / files.COMMAND, request.command(plan.device.type))
 
 

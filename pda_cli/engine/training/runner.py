@@ -7,12 +7,13 @@ from pathlib import Path
 import torch
 
 from pda_cli.console import say
+from pda_cli.data.catalogue import BENCHMARKS
+from pda_cli.data.description import side_lines
 from pda_cli.engine.device import prepare, threads
-from pda_cli.engine.feeding.features import load_names
 from pda_cli.engine.feeding.inputs import Loader
 from pda_cli.engine.planning.plan import Plan
 from pda_cli.engine.training.board import Board, check_log
-from pda_cli.engine.training.build import build_trainer, plan_inputs
+from pda_cli.engine.training.build import build_trainer, plan_inputs, plan_names
 from pda_cli.engine.training.drive import drive
 from pda_cli.engine.training.journal import Journal
 from pda_cli.engine.training.opening import open_folder
@@ -33,6 +34,7 @@ class Runner:
     log: str | None = None
     stages: Path | None = None  # where runs leave their source stages for each other
     loader: Loader = field(default_factory=Loader)
+    described: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         check_log(self.log)
@@ -53,21 +55,32 @@ class Runner:
             if device.rank == 0 and not self.is_finished(plan.id):
                 folder = stack.enter_context(files.claim(self.runs, plan.id, self.force))
             if folder := device.from_first_rank(None if folder and (folder / files.RESULT).exists() else folder):
+                self.describe(plan)
                 _announce(plan)
                 self._train(plan, folder)
         device.from_first_rank(None)  # the others wait for the result to be in place
         run = Run.read(self.runs / plan.id)
         if not folder and device.rank == 0:
             run.check_files()
+            self.describe(plan)
             say("This run has finished before; --force trains it again.")
             if self.log:
                 Board(run.path).close()
         return run
 
+    def describe(self, plan: Plan) -> None:
+        """What was read, once for each task. Of a benchmark, only what is wrong with it."""
+        if plan.record.data not in self.described:
+            self.described.add(plan.record.data)
+            for role in ("source", "target") if plan.record.benchmark not in BENCHMARKS else ():
+                say("\n".join(side_lines(role, plan.read[role])))
+            for warning in plan.record.warnings:
+                say(f"Warning: {warning}")
+
     def _train(self, plan: Plan, folder: Path) -> None:
         first = plan.device.rank == 0
         try:
-            inputs, names = plan_inputs(plan, self.loader), load_names(plan.backbone, plan.record.source_classes)
+            inputs, names = plan_inputs(plan, self.loader), plan_names(plan)
             with threads(plan.settings.threads):
                 trainer = build_trainer(plan, inputs, names)
                 if first:
@@ -92,10 +105,11 @@ class Runner:
 def _announce(plan: Plan) -> None:
     record = plan.record
     mode = "head (the backbone is frozen)" if plan.problem.frozen else "full (the whole network trains)"
+    unit = "rows" if record.from_features else "images"
     images = "no" if record.source_free else f"{record.n_source:,}"
     say(
-        f"{record.method}: {record.source} ({images} images, {plan.problem.classes} classes) → "
-        f"{record.target} ({record.n_target:,} images). "
+        f"{record.method}: {record.source} ({images} {unit}, {plan.problem.classes} classes) → "
+        f"{record.target} ({record.n_target:,} {unit}). "
         f"{plan.backbone.name}, tune {mode}, on {plan.device.place}."
     )
     if plan.earlier:
