@@ -9,7 +9,7 @@ from pda_cli.cli.output import say_warnings
 from pda_cli.console import say
 from pda_cli.errors import UsageError
 
-HEADER = b"path,predicted,confidence"
+HEADERS = [b"", *(b"path,predicted,confidence" + rest for rest in (b"\n", b",unknown\n", b",unknown,error\n"))]
 
 
 def predict(
@@ -69,8 +69,8 @@ def _refuse_other_file(out: Path, read: Path) -> None:
     replaceable = not named_as_image(out.name)
     if out.exists():
         with out.open("rb") if out.is_file() else io.BytesIO(b"a device") as file:
-            start = file.read(len(HEADER))
-        replaceable &= start in (HEADER, b"") and not (read.exists() and out.samefile(read))
+            start = file.readline(100)
+        replaceable &= start in HEADERS and not (read.exists() and out.samefile(read))
     if not replaceable:
         raise UsageError(
             f"--out {out} would take the place of an image, the input or another file. Name a new CSV file."

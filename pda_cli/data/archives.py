@@ -102,6 +102,8 @@ def unpack(archive: Path, folder: Path, max_bytes: int, everything: bool = False
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with source, path.open("wb") as out:
                     shutil.copyfileobj(source, out)
+    except UnicodeDecodeError as error:
+        raise PdaError("The names in the archive are not UTF-8. Unpack it yourself and give the folder.") from error
     except (*_DAMAGE, RuntimeError) as error:  # zipfile raises RuntimeError for passwords and unknown methods
         raise PdaError(f"The archive is damaged or cut short ({error}). Fetch it again.") from error
 
@@ -116,7 +118,7 @@ def _members(archive: Path, max_bytes: int) -> Iterator[Member]:
             while tar.fileobj and tar.fileobj.read(2**20):  # a compressed stream's checksum is at its end
                 pass
     elif zipfile.is_zipfile(archive):
-        with zipfile.ZipFile(archive) as zipped:
+        with zipfile.ZipFile(archive, metadata_encoding="utf-8") as zipped:
             _check_size(sum(entry.file_size for entry in zipped.infolist()), len(zipped.infolist()), max_bytes)
             for entry in zipped.infolist():
                 yield entry.filename, entry.file_size, None if entry.is_dir() else partial(zipped.open, entry)

@@ -98,7 +98,9 @@ def _names(file: Path, key: str, value: object) -> tuple[str, ...]:
 def _domains(file: Path, given: object) -> dict[str, str]:
     folder = file.parent
     if isinstance(given, dict):
-        pairs = [(name, _names(file, f"domains.{name}", [place])[0]) for name, place in given.items()]
+        if odd := [name for name, place in given.items() if not isinstance(place, str) or not place.strip()]:
+            raise UsageError(f"{file}: domains.{odd[0]} must be a path. Other keys go above [domains].")
+        pairs = list(given.items())
     else:
         places = _names(file, "domains", given) if given is not None else _domains_in(folder)
         pairs = [(_stem(folder / place), place) for place in places]

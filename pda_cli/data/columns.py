@@ -1,9 +1,10 @@
-"""Cutting a list file into each image's cell and its label's. The files that exist tell which column is which."""
+"""Cutting a list file into each image's cell and the rest. Headings, and the files that exist, tell which is which."""
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,10 +16,10 @@ SEPARATORS = "\t,;| "
 SAMPLE = 40  # rows that the layout is judged by
 MOST_COLUMNS = 64  # the images' is among the first so many
 MOST_JOINED = 12  # cells, in a path that holds the separator
-LABEL_HEADINGS = "classname labelname label labels class classid labelid category categoryid target y".split()  # noqa: SIM905
-PATH_HEADINGS = "path filepath imagepath imgpath file filename fname image img imagename imageid id name".split()  # noqa: SIM905
-# Columns that are never the label.
-OTHER_HEADINGS = {"", "index", "idx", "unnamed:0", "row", "width", "height", "size", "split", "fold", "usage", "url"}
+# Headings are compared as `name_key` spells them. The first of these that a file has is its label's.
+LABEL_HEADINGS = ("classname", "labelname", "label", "labels", "class", "classid", "labelid", "category", "target")
+FILE_HEADING = re.compile(r"(image|img|photo|picture|file|f(?=name))?(file)?(path|name|id)?")
+ROW_HEADING = re.compile(r"|index|idx|row|unnamed:\d+")
 Finds = Callable[[str], object]
 
 
@@ -38,63 +39,72 @@ class Table(NamedTuple):
     headings: list[str]  # of the other columns, as they are spelled; empty with no header
     separator: str
     column: int  # the images'
+    doubtful: list[str]  # lines that were taken for a title or a header, and could be entries
 
 
-def _lines(file: Path, text: str, separator: str) -> Iterator[Line]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator)
+def _lines(file: Path, text: str, separator: str, strict: bool = False) -> Iterator[Line]:
+    reader, start = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict), 1
     try:
         for cells in reader:
-            if "".join(cells).strip(SEPARATORS) and not separator.join(cells).lstrip().startswith("# "):
-                cells = cells[next(i for i, cell in enumerate(cells) if cell) :] if separator == " " else cells
-                yield Line(reader.line_num, cells)
+            if "".join(cells).strip(SEPARATORS) and not separator.join(cells).startswith("# "):
+                yield Line(start, cells)
+            start = reader.line_num + 1
     except csv.Error as error:
-        raise PdaError(f"{file}, line {reader.line_num}: {error}. Is a quote left open?") from error
-
-
-def _clean(cell: str) -> str:
-    return cell.strip().strip('"')
+        raise PdaError(f"{file}, line {start}: {error}. Is a quote left open?") from error
 
 
 def _cut(cells: list[str], column: int, separator: str, finds: Finds) -> tuple[str, list[str], bool]:
     """The image's cell, the others, and whether it names an image. An unquoted path may span several cells."""
     ends = range(column + 1, min(len(cells), column + MOST_JOINED) + 1)
-    spans = [(_clean(separator.join(cells[column:end])), end) for end in ends]
+    spans = [(glue.join(cells[column:end]).strip(), end) for end in ends for glue in (separator, f"{separator} ")]
     # A file that is not there is known by its suffix.
     found = next((span for test in (finds, named_as_image) for span in spans if test(span[0])), None)
     cell, end = found or (spans or [("", column)])[0]
-    return cell, [_clean(other) for other in cells[:column] + cells[end:]], bool(found)
+    return cell, [other.strip() for other in cells[:column] + cells[end:]], bool(found)
+
+
+def _promise(heading: str) -> int:
+    """How surely a heading is the images'."""
+    key = name_key(heading)
+    if key in LABEL_HEADINGS or ROW_HEADING.fullmatch(key):
+        return -1
+    return 0 if not FILE_HEADING.fullmatch(key) else 1 if key in ("id", "name") else 2
 
 
 def read_table(file: Path, text: str, finds: Finds, by_suffix: bool = True) -> Table | None:
     """None if no column holds what `finds` accepts. Without `by_suffix`, a row may name its image by a bare id."""
-    layouts: list[tuple[list[int], str, int]] = []
+    layouts = []
     for rank, separator in enumerate(SEPARATORS):
         sample = list(islice(_lines(file, text[: csv.field_size_limit() - 1], separator), SAMPLE))
         for column in range(min(MOST_COLUMNS, max((len(line.cells) for line in sample), default=0))):
-            cells = (_cut(line.cells, column, separator, finds)[0] for line in sample)
-            hits = {cell for cell in cells if cell and finds(cell)}
-            headings = {name_key(line.cells[column]) for line in sample[:5] if column < len(line.cells)}
-            headed = bool(headings & set(PATH_HEADINGS)) - bool(headings & set(LABEL_HEADINGS))
-            # Of columns that find as many files, the right one has the fullest names, or else a path's heading.
-            fullness = sum(len(cell) for cell in hits if named_as_image(cell))
-            layouts += [([len(hits), fullness, headed, -rank, -column], separator, column)] * bool(hits)
-    if not layouts:
+            cells = [_cut(line.cells, column, separator, finds)[0] for line in sample]
+            if hits := {cell for cell in cells if cell and finds(cell)}:
+                above = list(takewhile(lambda cell, hits=hits: cell not in hits, cells))  # type: ignore[misc]
+                promise = max(map(_promise, above), key=abs, default=0)
+                merit = promise, any(map(named_as_image, hits)), not counts_rows(cells[len(above) :]), len(hits)
+                layouts.append((merit, -rank, -column, separator))
+    # Row numbers can name files too, so finding the most is not enough.
+    most = max((merit[-1] for merit, *_ in layouts), default=0)
+    if not most:
         return None
-    _, separator, column = max(layouts)
-    return _entries(file, _lines(file, text, separator), separator, column, finds, by_suffix)
+    _, _, back, separator = max(layout for layout in layouts if 2 * layout[0][-1] >= most)
+    return _entries(file, _lines(file, text, separator, strict=True), separator, -back, finds, by_suffix)
+
+
+def counts_rows(cells: list[str]) -> bool:
+    return any(cells == [str(start + index) for index in range(len(cells))] for start in (0, 1))
 
 
 def _entries(file: Path, lines: Iterator[Line], separator: str, column: int, finds: Finds, by_suffix: bool) -> Table:
     entries: list[Entry] = []
-    header: list[str] = []
-    headed = False  # by a row with a known heading, so that no later one is a title
+    header, doubtful = Line(0, []), []
+    headed = False  # by a row that looks like a header, so that no later one is a title
     for number, cells in lines:
         cell, others, found = _cut(cells, column, separator, finds)
-        words = [] if found else [_clean(cell) for cell in cells if cell or separator != " "]
-        keys = list(map(name_key, words))
-        known = len(keys) > column and (keys[column] in PATH_HEADINGS or bool(set(LABEL_HEADINGS) & set(keys)))
-        known = known and (separator != " " or keys[column] in PATH_HEADINGS)  # a title can say "label" too
-        if words and words == header:
+        words = [] if found else [cell.strip() for cell in cells if cell or separator != " "]
+        # A title can say "label" too, so among spaces only the images' own heading counts.
+        known = _promise(cell) > 0 or (separator != " " and any(name_key(word) in LABEL_HEADINGS for word in words))
+        if words and words == header.cells:
             continue
         if found or (not by_suffix and (entries or (headed and not known))):
             entries.append(Entry(number, cell, others))
@@ -102,38 +112,11 @@ def _entries(file: Path, lines: Iterator[Line], separator: str, column: int, fin
             line = separator.join(cells)[:200]
             raise PdaError(f"{file}, line {number}: expected an image's path and a label, got {line!r}.")
         elif known or not headed:
-            header, headed = words, known or (not by_suffix and len(words) > max(1, column))
+            header, headed = Line(number, words), known or (not by_suffix and sum(map(bool, words)) > max(1, column))
+            doubtful = [] if known or by_suffix else [f"line {number}: {separator.join(cells)[:80]}"]
+    names, widths = header.cells, {len(entry.others) + 1 for entry in entries[:SAMPLE]}
+    if widths == {len(names) + 1} and column and all(entry.others[0].isdecimal() for entry in entries[:SAMPLE]):
+        names = ["", *names]  # R gives its row names no heading
     # A title has other cells than the rows have.
-    widths = {len(entry.others) + 1 for entry in entries[:SAMPLE]}
-    usable = headed or (separator != " " and len(header) in widths and all(header[1:]))
-    return Table(entries, header[:column] + header[column + 1 :] if usable else [], separator, column)
-
-
-def label_cells(file: Path, table: Table) -> list[str]:
-    """Each entry's label as it is written; empty where it has none."""
-    entries, headings = table.entries, table.headings
-    if table.separator == " ":
-        if len(headings) < 2:
-            return [" ".join(filter(None, entry.others)) for entry in entries]
-        entries = [entry._replace(others=list(filter(None, entry.others))) for entry in entries]
-    width = max(len(entry.others) for entry in entries)
-    columns = [[entry.others[i] if i < len(entry.others) else "" for entry in entries] for i in range(width)]
-    for entry in entries if headings else ():
-        if any(entry.others[len(headings) :]):
-            raise PdaError(
-                f"{file}, line {entry.line}: more cells than the header has. Quote a label with a separator."
-            )
-    names = [*map(name_key, headings), *["?"] * width][:width]
-    if named := [names.index(heading) for heading in LABEL_HEADINGS if heading in names]:
-        return columns[named[0]]
-    left = [i for i, name in enumerate(names) if any(columns[i]) and name not in {*OTHER_HEADINGS, *PATH_HEADINGS}]
-    if len(left) < 2:
-        return columns[left[0]] if left else [""] * len(entries)
-    rows = list(zip(*(columns[i] for i in left), strict=True))
-    if headings and all(
-        sorted(cell.removesuffix(".0") for cell in row) == [*"0" * (len(row) - 1), "1"] for row in rows
-    ):
-        return [headings[left[[cell[0] for cell in row].index("1")]] for row in rows]  # a column for each class
-    raise PdaError(
-        f"{file}, line {entries[0].line}: cannot tell which of {list(rows[0])} is the label. Head its column `label`."
-    )
+    usable = headed or (separator != " " and len(names) in widths and all(names[1:]))
+    return Table(entries, names[:column] + names[column + 1 :] if usable else [], separator, column, doubtful)

@@ -6,7 +6,8 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 from pi_heif import register_heif_opener
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageChops
+from PIL.TiffImagePlugin import BITSPERSAMPLE, SAMPLEFORMAT, TiffImageFile
 
 from pda_cli.errors import PdaError
 
@@ -80,10 +81,10 @@ def _open(path: str) -> Image.Image:
         with open(path, "rb") as file:
             if file.read(2) not in (b"II", b"MM"):
                 raise
-        return _from_values(_tiff_values(path))  # Pillow has no mode for colour in floats
+        return _from_tiff(path)  # Pillow has no mode for colour in floats
 
 
-def _tiff_values(path: str) -> np.ndarray:
+def _from_tiff(path: str) -> Image.Image:
     import tifffile
 
     with tifffile.TiffFile(path) as tiff:
@@ -91,19 +92,31 @@ def _tiff_values(path: str) -> np.ndarray:
         _check_size(page.imagewidth * page.imagelength)
         if page.samplesperpixel > 4 or page.axes not in ("YX", "YXS", "SYX"):
             raise ValueError(f"its shape {page.shape} is neither grey nor colour")
-        return np.moveaxis(page.asarray(), 0, 2) if page.axes == "SYX" else page.asarray()
+        values = np.atleast_3d(np.moveaxis(page.asarray(), 0, 2) if page.axes == "SYX" else page.asarray())
+    if page.photometric == tifffile.PHOTOMETRIC.SEPARATED:
+        return Image.frombytes("CMYK", values.shape[1::-1], to_bytes(values).tobytes())
+    # A further band is transparency only if the file says so. It may be infrared.
+    image = _from_values(values if any(page.extrasamples) else values[..., : 3 if values.shape[2] > 2 else 1])
+    return ImageChops.invert(image) if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE else image
 
 
-def _deep_values(image: Image.Image) -> np.ndarray | None:
-    """Those of an image with more than 8 bits. Of colour ones, Pillow would keep only the high bytes."""
-    if image.mode.startswith("I") or image.mode == "F":
-        return np.asarray(image)
+def _deep(image: Image.Image) -> Image.Image | None:
+    """An image of more than 8 bits, brought to 8. Of colour ones, Pillow would keep only the high bytes."""
     tiles, path = getattr(image, "tile", None), getattr(image, "filename", None)
-    if image.format not in ("PNG", "TIFF") or not path or not tiles or ";16" not in str(tiles[0].args):
-        return None
-    import imagecodecs
+    if path and tiles:
+        if isinstance(image, TiffImageFile):
+            tags = image.tag_v2
+            if max(tags.get(BITSPERSAMPLE, [1])) > 8 or max(tags.get(SAMPLEFORMAT, [1])) > 1:
+                return _from_tiff(path)
+        elif image.format == "JPEG2000" or (image.format == "PNG" and ";16" in str(tiles[0].args)):
+            import imagecodecs
 
-    return _tiff_values(path) if image.format == "TIFF" else imagecodecs.imread(path, codec="png")
+            values = imagecodecs.imread(path, codec="png" if image.format == "PNG" else "jpeg2k")
+            return _from_values(np.atleast_3d(values)) if values.itemsize > 1 else None
+        elif image.mode == "RGB" and tiles[0].codec_name == "ppm" and tiles[0].args[-1] > 255:
+            values = np.fromfile(path, ">u2", 3 * image.width * image.height, offset=tiles[0].offset)
+            return _from_values(values.reshape(image.height, image.width, 3))
+    return _from_values(np.atleast_3d(np.asarray(image))) if image.mode[0] in "IF" else None
 
 
 def to_bytes(values: np.ndarray) -> np.ndarray:
@@ -127,23 +140,32 @@ def to_bytes(values: np.ndarray) -> np.ndarray:
 
 
 def _from_values(values: np.ndarray) -> Image.Image:
-    if values.ndim == 2 or values.shape[2] == 3:
-        return Image.fromarray(to_bytes(values))
-    opaque = np.iinfo(values.dtype).max if values.dtype.kind in "iu" else 1
-    alpha = (255 * (values[..., -1:] / opaque).clip(0, 1)).round().astype(np.uint8)
-    return Image.fromarray(np.concatenate([to_bytes(values[..., :-1]), alpha], 2))
+    """Of height × width × bands: grey or colour, and then perhaps transparency."""
+    colours = 3 if values.shape[2] > 2 else 1
+    bands, alpha = to_bytes(values[..., :colours]), np.nan_to_num(values[..., colours:]).clip(0)
+    if alpha.size:
+        bands = np.concatenate([bands, (255 * (alpha / (alpha.max() or 1))).round().astype(np.uint8)], 2)
+    return Image.fromarray(bands[..., 0] if bands.shape[2] == 1 else bands)
+
+
+def is_large(image: Image.Image) -> bool:
+    """As a camera's photos are. An eighth of such an image is still enough for a backbone."""
+    return min(image.size) > 8 * 256
 
 
 def to_rgb(image: Image.Image, size: int) -> Image.Image:
-    """Upright, on white and in 8-bit RGB. A large JPEG decodes at a fraction of its size, but no less than `size`."""
+    """Upright, on white and in 8-bit RGB. A large image comes at a fraction of its size, but no less than `size`."""
     if image.format in ("JPEG", "MPO"):
         image.draft(None, (size, size))
-    if (values := _deep_values(image)) is None:
+    shrink = image.format not in ("JPEG", "MPO") and is_large(image) and min(image.size) >= 8 * size
+    if (deep := _deep(image)) is None:
         image.load()  # before its orientation is read, because loading a TIFF applies that
     turn = None
     with suppress(Exception):  # damaged metadata is no reason to lose the picture
         turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    image = image if values is None else _from_values(values)
+    image = image if deep is None else deep
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return (image if turn is None else image.transpose(turn)).convert("RGB")
+    image = image.convert("RGB")
+    image = image.reduce(8) if shrink else image
+    return image if turn is None else image.transpose(turn)

@@ -94,8 +94,8 @@ def read_domain(
     elif is_image(str(path)):
         domain = Domain(path.stem, [Item(str(path), None)])
     else:
-        items, named = read_list(path, root, labelled, known or (), numbers)
-        domain = Domain(path.stem, items, numbers=named)
+        items, named, doubtful = read_list(path, root, labelled, known or (), numbers)
+        domain = Domain(path.stem, items, numbers=named, passed={"taken for a header": doubtful})
     for name in domain.classes:
         if name != _printable(name):
             raise PdaError(

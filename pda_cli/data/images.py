@@ -1,8 +1,10 @@
 """A domain's images in the order that training sees them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from pda_cli.data.digests import digest_files
 from pda_cli.data.folders import Item
@@ -25,6 +27,7 @@ class Images(NamedTuple):
     labels: list[str | None]
     matrix: Matrix | None = None  # if they are its rows, and not files
     unreadable: Sequence[Unreadable] = ()  # the domain's others
+    eighths: Mapping[str, np.ndarray] = {}  # by path: large photos that were decoded, at that scale, to check them
 
     @classmethod
     def of(cls, items: Sequence[Item], digests: Sequence[str] | None = None) -> "Images":
@@ -35,7 +38,7 @@ class Images(NamedTuple):
     def take(self, index: Iterable[int]) -> "Images":
         rows = list(index)
         paths, digests = [self.paths[i] for i in rows], [self.digests[i] for i in rows]
-        return Images(paths, digests, [self.labels[i] for i in rows], self.matrix)
+        return Images(paths, digests, [self.labels[i] for i in rows], self.matrix, eighths=self.eighths)
 
     def stored(self) -> dict[str, Any]:
         """As a run's folder keeps them."""

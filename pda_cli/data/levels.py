@@ -11,8 +11,9 @@ from pda_cli.data.names import name_key
 from pda_cli.data.numbering import CLASSES_FILE, listed_classes
 from pda_cli.errors import PdaError
 
-SPLITS = {"train": "train training trainval", "val": "val valid validation dev eval", "test": "test testing pred"}
-_KINDS = {word: kind for kind, words in SPLITS.items() for word in words.split()}
+_SPLIT = re.compile(
+    r"(?<![a-z])(train|val|dev|eval|test|pred|holdout)(ing|id|idation|val)?[\W_]*(set|data|images|imgs)?\d*(?![a-z])"
+)
 _HOLDERS = {"images", "imgs", "img", "jpegimages"}
 Tree = dict[str, "Tree | None"]  # a folder's subfolders. The key "" marks one with images of its own
 
@@ -41,11 +42,14 @@ def label_by_folders(
             f"{folder.joinpath(*sorted_)} has class folders, and {folder.joinpath(*plain)} has none. "
             "Give one of them, or for a target add --unlabelled."
         )
-    labels = {}
-    for place, parts in places.items():
+    labels: dict[str, str | None] = {}
+    spellings: dict[str, tuple[tuple[str, ...], str]] = {}  # train/Cat and test/cat are one class
+    for place, parts in sorted(places.items()):
         depth = next(n for n in range(len(parts) + 1) if parts[:n] in depths)
-        labels[place] = parts[depth] if depths[parts[:depth]] else None
-    items = [Item(path, labels[os.path.dirname(path)]) for path in paths]
+        if depths[parts[:depth]]:
+            level, first = spellings.setdefault(name_key(parts[depth]), (parts[:depth], parts[depth]))
+            labels[place] = parts[depth] if level == parts[:depth] else first
+    items = [Item(path, labels.get(os.path.dirname(path))) for path in paths]
     return items, ["/".join(parts) for parts in sorted(depths) if parts]
 
 
@@ -66,7 +70,7 @@ def _find(
 
 
 def _split_kind(name: str) -> str | None:
-    return next((_KINDS[word] for word in re.findall("[a-z]+", name.lower()) if word in _KINDS), None)
+    return match[1] if (match := _SPLIT.search(name.lower())) else None
 
 
 def _are_levels(folder: Path, children: dict[str, Tree], keys: set[str], wrapped: bool) -> bool:
@@ -77,10 +81,12 @@ def _are_levels(folder: Path, children: dict[str, Tree], keys: set[str], wrapped
         return False
     if len(children) == 1:
         ((name, child),) = children.items()
-        return wrapped or "" not in child or name_key(name) in {*_HOLDERS, *_KINDS}
+        return wrapped or "" not in child or name_key(name) in _HOLDERS or bool(_SPLIT.fullmatch(name.lower()))
     splits = sorted(filter(_split_kind, children))
     deep = [name for name, child in children.items() if "" not in child]
-    if len({_split_kind(name) for name in splits}) > 1 and (own <= _KINDS.keys() or set(splits) & set(deep)):
+    if len({_split_kind(name) for name in splits}) > 1 and (
+        all(_SPLIT.fullmatch(name.lower()) for name in children) or set(splits) & set(deep)
+    ):
         if len(splits) == len(children):
             return True
         if len(set(splits) & set(deep)) > 1:

@@ -79,8 +79,11 @@ class Locator:
             named = words & set(re.findall("[a-z]{3,}", folder.removeprefix(base).lower()))
             return bool(named), name_key(os.path.basename(folder)) == name_key(label), folder in whole, folder == base
 
+        # An id that train/ lacks is missing, even if test/ has a file of that name.
+        has_named = any(merit(path, "")[0] for paths in options for path in paths)
         found: list[str | None] = []
         for cell, label, paths in zip(cells, labels, options, strict=True):
+            paths = [path for path in paths if merit(path, label)[0]] if has_named else paths
             if len(paths) > 1:
                 paths = sorted(paths, key=lambda path: merit(path, label), reverse=True)
                 if merit(paths[0], label) == merit(paths[1], label):

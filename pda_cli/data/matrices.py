@@ -3,15 +3,17 @@
 import hashlib
 import json
 import math
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pda_cli.data.names import MISSING
 from pda_cli.errors import PdaError
 from pda_cli.files import replacing
 
@@ -21,6 +23,8 @@ MAX_WIDTH = 32_768
 FEATURE_KEYS = ("features", "fts", "feas", "fea", "feats", "x", "data", "embeddings")
 LABEL_KEYS = ("labels", "label", "y", "gnd", "target", "targets")
 
+_LABEL_LIKE = re.compile(r"lab|class|true|truth|^y[^a-z]|^gt$")
+
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
@@ -29,6 +33,8 @@ class Matrix:
     ids: list[str]  # what outputs show as each row's path
     labels: list[str] | None
     file: Path | None = None
+    columns: list[str] | None = None  # a DataFrame's
+    one_hot: bool = False  # its labels are the positions of its ones, from 0
     # `pda features` writes these too.
     backbone: dict[str, Any] | None = None
     image_digests: list[str] | None = None
@@ -57,7 +63,9 @@ def from_arrays(name: str, features: Any, labels: Any = None, file: Path | None 
         values = values.reshape(len(values), -1)
     if values.ndim != 2 or not values.size or values.dtype.kind not in "biuf":
         raise PdaError(f"{where}: features must be numbers, a row for each item, not {values.dtype} {values.shape}.")
-    names = None if labels is None else _label_names(where, np.asarray(labels))
+    labels = None if labels is None else np.asarray(labels)
+    one_hot = labels is not None and labels.ndim == 2 and min(labels.shape) > 1
+    names = None if labels is None else _label_names(where, _positions(where, labels) if one_hot else labels)
     if names is not None and len(names) != len(values):
         if len(names) != values.shape[1]:
             raise PdaError(f"{where} has {len(names):,} labels for {len(values):,} rows of features.")
@@ -67,22 +75,28 @@ def from_arrays(name: str, features: Any, labels: Any = None, file: Path | None 
     with np.errstate(over="ignore"):
         rows = np.ascontiguousarray(values, np.float32)
     digits = len(str(len(rows) - 1))  # so that they sort in order
-    return Matrix(name, rows, [f"{file or name}#{index:0{digits}}" for index in range(len(rows))], names, file)
+    ids = [f"{file or name}#{index:0{digits}}" for index in range(len(rows))]
+    columns = list(map(str, features.columns)) if hasattr(features, "columns") else None
+    return Matrix(name, rows, ids, names, file, columns, one_hot)
+
+
+def _positions(where: object, labels: np.ndarray) -> np.ndarray:
+    for table in (labels, labels.T) if labels.dtype.kind in "biuf" and np.isin(labels, (0, 1)).all() else ():
+        if (table.sum(1) == 1).all():
+            return table.argmax(1)
+    raise PdaError(f"{where}: labels must be one for each row, or one-hot, not of shape {labels.shape}.")
 
 
 def _label_names(where: object, labels: np.ndarray) -> list[str]:
-    if labels.ndim == 2 and min(labels.shape) > 1:
-        if labels.dtype.kind not in "biuf" or not np.isin(labels, (0, 1)).all() or (labels.sum(1) != 1).any():
-            raise PdaError(f"{where}: labels must be one for each row, or one-hot, not of shape {labels.shape}.")
-        labels = labels.argmax(1)
     names = []
     for index, value in enumerate(labels.ravel().tolist()):
         value = value.item() if isinstance(value, np.ndarray) and value.size == 1 else value  # a MATLAB cell
         if isinstance(value, float) and value.is_integer():
             value = int(value)
-        if not isinstance(value, int | str | bytes) or not str(value).strip():
+        name = (value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)).strip()
+        if not isinstance(value, int | str | bytes) or MISSING.fullmatch(name):
             raise PdaError(f"{where}: the label of row {index} is {value!r}. Each must be a whole number or a name.")
-        names.append((value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)).strip())
+        names.append(name)
     return names
 
 
@@ -98,10 +112,16 @@ def read_matrix(file: Path, labelled: bool = True) -> Matrix:
         raise PdaError(f"{file} cannot be read as a feature file ({error}).{advice}") from error
     found = {key.lower(): value for key, value in arrays.items()}
     features, labels = ([key for key in keys if key in found] for keys in (FEATURE_KEYS, LABEL_KEYS))
+    if "indptr" in found:
+        raise PdaError(f"{file} is a sparse matrix. Save it with np.savez(..., features=matrix.toarray()).")
     if not features:
         raise PdaError(f"{file} has no array named `features` or `fts`. It has: {', '.join(arrays) or 'none'}.")
     size = found[features[0]].shape[0] if found[features[0]].ndim else 0
-    if labelled and not labels and (others := [key for key in found if "lab" in key and found[key].size == size]):
+    if (
+        labelled
+        and not labels
+        and (others := [key for key in found if _LABEL_LIKE.search(key) and size in found[key].shape])
+    ):
         raise PdaError(f"{file} has no `labels`. If {others[0]} holds them, rename it; if not, add --unlabelled.")
     matrix = from_arrays(file.stem, found[features[0]], found[labels[0]] if labels and labelled else None, file)
     return _with_origin(matrix, found) if "pda_backbone" in found else matrix
@@ -119,7 +139,7 @@ def _with_origin(matrix: Matrix, arrays: Mapping[str, np.ndarray]) -> Matrix:
     whole = len(paths) == len(digests) == len(matrix.rows)
     ids = paths if whole and len(set(paths)) == len(paths) else matrix.ids
     backbone = backbone if backbone.get("width") == matrix.rows.shape[1] else None
-    return Matrix(matrix.name, matrix.rows, ids, matrix.labels, matrix.file, backbone, digests if whole else None)
+    return replace(matrix, ids=ids, backbone=backbone, image_digests=digests if whole else None)
 
 
 def _check_size(file: Path, shapes: Sequence[Sequence[int]]) -> None:
@@ -128,7 +148,9 @@ def _check_size(file: Path, shapes: Sequence[Sequence[int]]) -> None:
 
 
 def _wanted(key: str) -> bool:
-    return key.lower() in (*FEATURE_KEYS, "paths", "digests", "pda_backbone", *LABEL_KEYS) or "lab" in key.lower()
+    return key.lower() in (*FEATURE_KEYS, "paths", "digests", "pda_backbone", *LABEL_KEYS) or bool(
+        _LABEL_LIKE.search(key.lower())
+    )
 
 
 def _read_numpy(file: Path) -> dict[str, Any]:

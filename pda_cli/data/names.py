@@ -7,6 +7,9 @@ from collections.abc import Iterable
 
 from pda_cli.errors import UsageError
 
+# What pandas, R and spreadsheets write for a missing value or a failed formula.
+MISSING = re.compile(r"|NA|[Nn]/[Aa]|<NA>|(?i:nan|null)|None|[-?]|#(N/A.*|NA|[A-Z/0]+[!?])")
+
 
 def _squashed(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name).casefold())

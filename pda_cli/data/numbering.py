@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,8 @@ from pda_cli.data.textfiles import read_manifest, read_text
 from pda_cli.errors import PdaError
 
 CLASSES_FILE = "classes.txt"
-SORTED_SHARE = 0.75  # folders are classes if this share of the images has its folder's usual label
+SORTED_SHARE = 0.75  # folders are classes if this share of the images keeps to one pairing of them with labels
+_HEADINGS = {"id", "index", "name", "names", "class", "classes", "classname", "label", "labels", "category"}
 _NUMBERED = re.compile(r"(?P<number>\d+)[\s,;:]+(?P<name>.+)"), re.compile(r"(?P<name>.+?)\s*[\t,;:]\s*(?P<number>\d+)")
 
 
@@ -29,6 +30,9 @@ class Row(NamedTuple):
 def listed_classes(file: Path) -> list[tuple[int | None, str]]:
     """Each line's name, with its number if the lines count up from 0 or 1."""
     lines = [line.strip() for line in read_text(file).split("\n") if line.strip()] if file.is_file() else []
+    lines = [line for line in lines if not line.startswith("#")]
+    if lines and set(re.findall("[a-z]+", lines[0].lower()) or [""]) <= _HEADINGS and not re.search(r"\d", lines[0]):
+        lines = lines[1:]
     for pattern in _NUMBERED:
         matches = [match for line in lines if (match := pattern.fullmatch(line))]
         numbers = sorted(int(match["number"]) for match in matches)
@@ -37,24 +41,22 @@ def listed_classes(file: Path) -> list[tuple[int | None, str]]:
     return [(None, line) for line in lines]
 
 
-def name_numbers(file: Path, rows: list[Row], known: Collection[str], source: Mapping[int, str]) -> dict[int, str]:
-    """From a manifest or classes.txt, else the images' folders, else the `source` list's numbering. Or they stay."""
+def name_numbers(
+    file: Path, rows: list[Row], known: Collection[str], source: Mapping[int, str], spelled: Mapping[int, str]
+) -> dict[int, str]:
+    """From a manifest or classes.txt, else the images' folders, else the `source` list's numbers, else `spelled`."""
     numbers = {int(row.label) for row in rows}
     if (manifest := read_manifest(file).get("classes")) is not None:
         return _checked(file, rows, dict(enumerate(manifest)), "the manifest")
     if listed := listed_classes(file.with_name(CLASSES_FILE)):
         return _checked(file, rows, _from_listing(file, rows, listed, source), CLASSES_FILE)
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for row in rows:
-        counts[row.folder][row.label] += 1
-    usual = sum(max(labels.values()) for labels in counts.values())
-    if len(counts) == 1:
-        are_classes = len(numbers) == 1 and name_key(rows[0].folder) in map(name_key, known)
-    else:  # a folder for each patient or product is pure too, but there are many more of them than labels
-        are_classes = usual >= SORTED_SHARE * len(rows) and len(counts) < 4 * len(numbers)
-    if are_classes:
+    # Folders of patients or batches each have one label too, but a label does not have one folder.
+    pairs, folders = Counter((row.folder, row.label) for row in rows), {row.folder for row in rows}
+    usual = ({pair[side]: count for pair, count in reversed(pairs.most_common())} for side in (0, 1))
+    paired = len(folders) > 1 and min(sum(counts.values()) for counts in usual) >= SORTED_SHARE * len(rows)
+    if paired or {*map(name_key, folders)} <= {*map(name_key, known)}:
         return _from_folders(file, rows)
-    return {number: source.get(number, str(number)) for number in numbers}
+    return {number: source.get(number) or spelled.get(number, str(number)) for number in numbers}
 
 
 def _from_listing(

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -50,11 +50,17 @@ def parallel(function: Callable[[A], B], items: Sequence[A], title: str) -> Iter
 
 
 def decode_all(
-    paths: Sequence[str], size: int, interpolation: str = "bilinear", title: str = "Decoding images"
+    paths: Sequence[str],
+    size: int,
+    interpolation: str = "bilinear",
+    title: str = "Decoding images",
+    eighths: Mapping[str, np.ndarray] = {},
 ) -> Iterator[np.ndarray]:
     """Each image in turn. After a failure it yields no more, but reads on so that the error names every bad file."""
 
     def attempt(path: str) -> np.ndarray | UnreadableError:
+        if path in eighths and min(eighths[path].shape[:2]) > size:
+            return to_square(Image.fromarray(eighths[path]), size, interpolation)
         try:
             return decode(path, size, interpolation)
         except UnreadableError as error:

@@ -79,6 +79,7 @@ def make_split(task: Task, reader: Reader | None = None, recorded: tuple[Domain,
     )
     if task.root and {item.path for item in source.items} & {item.path for item in target.items}:
         raise PdaError(f"Under {task.root} both lists lead to the same files. Give the folder that holds both domains.")
+    _check_numbering(source, target)
     if not recorded:
         source = _without_target(source, target)
     _check_classes(source, source.classes)
@@ -131,6 +132,16 @@ def _without_target(source: Domain, target: Domain) -> Domain:
         return source
     passed = source.passed | {"the target's own": sorted(theirs)}
     return replace(source, items=[item for item in source.items if item.label != taken[0]], passed=passed)
+
+
+def _check_numbering(source: Domain, target: Domain) -> None:
+    hot = [bool(side.matrix and side.matrix.one_hot) for side in (source, target)]
+    plain = (source, target)[hot[0]]
+    if sum(hot) == 1 and target.labelled and "0" not in plain.classes:
+        raise PdaError(
+            f"One domain's labels are one-hot, and those of {plain.name} could count from 0 or from 1. "
+            "Give both domains their labels in the same form."
+        )
 
 
 def _check_classes(source: Domain, classes: list[str]) -> list[str]:

@@ -35,6 +35,8 @@ class View(Stored):
     text: bool = False  # an open_clip model, which embeds class names too
     whole: bool = False  # the crop is for training alone, and an image is scored whole
     transformer: bool = False  # it has attention layers, and so is fine-tuned with AdamW
+    columns: list[str] = []  # the names of a table's features
+    waves: bool = False  # a table's rows become random Fourier features
     file_digest: str | None = None  # of `weights_file`, which may hold a classifier too
 
     @property
@@ -95,6 +97,7 @@ class Record(Stored):
     format: int = FORMAT
     id: str
     method: str
+    title: str | None = None  # a plug-in's name in tables
     code: str  # a hash of the revisions and the recipe
     plugin: str | None = None  # the digest of its file and of those that it imports
     head: str | None = None  # a built-in method that can rebuild the saved head; None if only the plug-in can
@@ -104,6 +107,8 @@ class Record(Stored):
     backbone: Backbone
     settings: dict[str, Any]
     overrides: dict[str, Any]
+    trial: int = 0  # of a search; the first is the recipe, and so an ordinary run
+    drawn: list[str] = []  # the overrides that the trial drew
 
     benchmark: str
     tasks: list[str] = []  # of a benchmark of the user's own, in order

@@ -33,6 +33,8 @@ def split(pda, source, target, *more):
         ["Training/mug", "Training/pen", "Valid/mug"],
         ["data/seg_train/seg_train/mug", "data/seg_train/seg_train/pen", "data/seg_test/seg_test/pen"],
         ["mug/train", "mug/test", "pen/train", "pen/test"],
+        ["TrainingData/mug", "TrainingData/pen", "test1/mug"],
+        ["holdout/mug", "trainset/Mug", "trainset/pen"],
         ["mug/images", "pen/images"],
         ["mug/red", "mug/tall", "pen/ink"],
     ],
@@ -53,6 +55,7 @@ def test_a_class_may_be_called_train_and_a_target_may_hold_one_class(pda):
     ("folders", "message"),
     [
         (["train/mug", "train/pen", "test"], "test has none"),
+        (["train_images", "test_images"], "inside test_images, train_images"),
         (["train", "test"], "inside test, train"),
         (["train/mug", "val/mug", "extra/pen"], "splits train, val, and also extra"),
         (
@@ -87,6 +90,13 @@ def test_archives_are_domains(pda, toy, form):
     flat = shutil.make_archive("flat", form, toy.source.parent, "photos/red")
     assert split(pda, source, flat)["target_classes"] == ["red"]
     assert "holds no none" in pda("predict", packed["run_id"], f"{target}/none", code=2).err
+
+
+def test_a_zips_names_are_utf8_even_if_it_does_not_say_so(pda):
+    tree("data/cafXX/1.png", "data/tea/1.png", "t/café/1.png")
+    packed = Path(shutil.make_archive("data", "zip", "data"))
+    packed.write_bytes(packed.read_bytes().replace(b"XX", "é".encode()))
+    assert split(pda, packed, "t")["target_classes"] == ["café"]
 
 
 def test_an_archive_over_the_limit_or_leading_outside_is_refused(pda, toy, home, monkeypatch):
@@ -167,6 +177,7 @@ def test_predict_replaces_only_its_own_output(pda, toy):
     for _ in range(2):
         pda("predict", run_id, "labels.csv", "--out", "out.csv")
     pda("predict", run_id, "out.csv", "--out", "out.csv", code=2)
+    pda("predict", run_id, "out.csv", "--out", put(Path("mine.csv"), b"path,predicted,confidence,unknown,ok\n"), code=2)
     assert len(rows(pda("predict", run_id, "out.csv").out)) == 1 and "label" in Path("labels.csv").read_text()
 
 

@@ -59,11 +59,30 @@ def test_list_files_as_people_save_them(text):
         ("image,width,height\nmug.jpg,4,4\nbike.jpg,4,4\n", [None, None]),
         ("image,label\nmug.jpg,\nbike.jpg,NaN\n", [None, None]),
         ("mug\nbike\n", [None, None]),
+        ("image,subset\nmug.jpg,train\nbike.jpg,test\n", [None, None]),
+        ("image,species,notes\nmug.jpg,,old\nbike.jpg,,new\n", [None, None]),
+        ("mask,image,name\nbike.jpg,mug.jpg,a\nmug.jpg,bike.jpg,b\n", ["a", "b"]),
+        ("filename, other, target\nmug.jpg, True, False\nbike.jpg, False, True\n", ["other", "target"]),
+        ('"image"\t"label"\n"1"\t"mug.jpg"\t"a"\n"2"\t"bike.jpg"\t"b"\n', ["a", "b"]),
+        ('image, label\n"mug.jpg", "cat, big"\n"bike.jpg", "b"\n', ["cat, big", "b"]),
+        ("My labels,\nphoto_id,breed\nmug,a\nbike,b\n", ["a", "b"]),
+        ("mug.jpg,01\nbike.jpg,02\n", ["01", "02"]),
         ("mug.jpg Boeing 747\nbike.jpg none\n", ["Boeing 747", "none"]),
     ],
 )
 def test_lists_beside_a_flat_folder(text, labels):
     assert read(text, "mug.jpg", "bike.jpg") == list(zip(["mug.jpg", "bike.jpg"], labels, strict=True))
+
+
+@pytest.mark.parametrize("header", [",photo_id,label", '"","id","label"', "id,image_id,label", "row,key,label"])
+def test_row_numbers_are_not_taken_for_ids(header):
+    listed = read(f"{header}\n0,3,d\n1,1,b\n2,9,gone\n3,0,a\n4,2,c", *(f"{number}.jpg" for number in range(5)))
+    assert sorted(listed) == [("0.jpg", "a"), ("1.jpg", "b"), ("2.jpg", "c"), ("3.jpg", "d"), ("9", "gone")]
+
+
+def test_folders_of_patients_are_not_classes():
+    images = [f"p{number}/a.jpg" for number in range(4)]
+    assert [label for _, label in read("".join(f"{p},{i // 2}\n" for i, p in enumerate(images)), *images)] == [*"0011"]
 
 
 def test_a_first_id_that_is_missing_is_not_taken_for_the_header():
@@ -75,6 +94,7 @@ def test_bare_ids_find_their_folder():
     assert dict(read("id,label\n1,a\n2,b\n3,a", *images, name="labels.csv")).keys() == set(images[:3])
     assert dict(read("id,label\n001,a\n002,b", name="test_labels.csv")).keys() == set(images[3:])
     assert dict(read("id\n1\n2", root=Path("test"))).keys() == set(images[3:])
+    assert "train/003.jpg" not in dict(read("id,label\n1,a\n2,b\n3,a", name="test.csv"))
     with pytest.raises(PdaError, match=r"'1' could be .* --root"):
         read("id,label\n1,a\n2,b")
     assert dict(read("img,classname\n1.png,pen\n1.png,mug", "x/pen/1.png", "x/mug/1.png"))["x/pen/1.png"] == "pen"
@@ -84,7 +104,12 @@ def test_bare_ids_find_their_folder():
     ("text", "message"),
     [
         ("mug/a.jpg 0\nmug/b.jpg 1\npen/c.jpg 2\ncup/d.jpg 3", "line 2: label 1 conflicts"),
-        ("mug/a.jpg 0\npen/c.jpg 0", "line 2: label 0 conflicts"),
+        ('image,label\nmug/a.jpg,"mug\npen/c.jpg,pen', "line 2: .* quote left open"),
+        ("1 mug/a.jpg\n2 mug/b.jpg\n3 pen/c.jpg", "row numbers or labels"),
+        ("image,label,,image,label\nmug/a.jpg,mug,,pen/c.jpg,pen", "2 columns headed label"),
+        ("image,x,y,species\nmug/a.jpg,3,4,mug", "which of .'x', 'y', 'species'"),
+        ("file,mug,pen\nmug/a.jpg,1,0\npen/c.jpg,1,1", "line 3: 2 classes are marked"),
+        ("mug/a.jpg cup 0.9", "line 1: cannot tell which"),
         ("mug/a.jpg 0\npen/c.jpg", "line 2: no label"),
         *(
             (f"image,label\nmug/a.jpg,mug\npen/c.jpg,{gap}", "line 3: no label")
@@ -123,6 +148,8 @@ def test_text_that_is_not_utf8_or_is_over_the_limit_is_refused(monkeypatch):
         ("cat\r\nbig dog\r\nfox", (0, 1), ["cat", "big dog"]),
         ("cat\nbig dog\nfox", (1, 3), ["cat", "fox"]),
         ("1 cat\n2 big dog\n3 fox", (1, 2), ["cat", "big dog"]),
+        ("id,name\n0,cat\n1,big dog\n2,fox", (1, 2), ["big dog", "fox"]),
+        ("# mine\ncat\nbig dog", (0, 1), ["cat", "big dog"]),
         ("cat,0\nbig dog,1\nfox,2", (1, 2), ["big dog", "fox"]),
     ],
 )

@@ -70,6 +70,8 @@ class Trap:
         ({"features": X, "labels": Y[:7]}, "7 labels for 60 rows"),
         ({"features": X, "labels": np.where(Y == 3, np.nan, Y)}, "label of row 3 is nan"),
         ({"features": X, "train_labels": Y}, "If train_labels holds them"),
+        ({"features": X, "y_true": Y}, "If y_true holds them"),
+        ({"features": X, "labels": ["nan"] * 60}, "label of row 0"),
         ({"rows": X}, "It has: rows"),
         ({"features": X[0]}, "a row for each item"),
         ({"features": X[:, :9], "labels": Y}, "9 features a row, where 40"),
@@ -80,6 +82,16 @@ def test_bad_matrices_name_the_cause(pda, files, arrays, message):
     with pytest.raises(api.PdaError) as raised:
         api.train("sieve", "s.npz", "t.npz")
     assert message in str(raised.value) and not Path("unpickled").exists()
+
+
+def test_columns_in_another_order_and_unlike_numbering_are_refused():
+    import pandas as pd
+
+    table = pd.DataFrame(X).add_prefix("f")
+    with pytest.raises(api.PdaError, match="in its order: f0, f1"):
+        api.train("sieve", (table, Y), table[table.columns[::-1]])
+    with pytest.raises(api.PdaError, match="from 0 or from 1"):
+        api.train("sieve", (X, np.eye(4)[Y]), (X[Y < 2], Y[Y < 2] + 1))
 
 
 def test_what_features_cannot_do_is_refused(pda, toy, files, monkeypatch):
@@ -184,6 +196,7 @@ def test_a_toml_file_names_domains_tasks_and_classes(pda, suite, standard):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ('[domains]\na = ""', "must be a path"),
         ("taks = []", "nearest is 'tasks'"),
         ('tasks = ["lab:wbe"]', "nearest is 'web'"),
         ('domains = ["lab.mat"]', "2 to 100"),

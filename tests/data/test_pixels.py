@@ -4,6 +4,7 @@ import io
 import shutil
 import struct
 from pathlib import Path
+from unittest import mock
 
 import imagecodecs
 import numpy as np
@@ -49,6 +50,34 @@ def test_deep_images_look_as_their_8_bit_forms_do(depth, values):
         put(Path("deep.png"), imagecodecs.png_encode(deep))
     for name in Path().glob("deep.*"):
         assert np.abs(decode(str(name), 32).astype(int) - decode("plain.png", 32)).max() <= 2
+
+
+TWELVE = COLOUR.astype("uint16") * 16
+
+
+def tiff(values, **options):
+    return lambda name: tifffile.imwrite(name, values, **options)
+
+
+@pytest.mark.parametrize(
+    ("write", "expected"),
+    [
+        (tiff(np.dstack([TWELVE, TWELVE[..., 0]]), photometric="rgb", extrasamples=["unspecified"]), COLOUR),
+        (tiff(TWELVE.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"), COLOUR),
+        (tiff(np.dstack([4080 - TWELVE, 0 * RAMP]), photometric="separated"), COLOUR),
+        (tiff(RAMP.astype(">f4"), compression="zlib"), RAMP),
+        (tiff(RAMP.astype("uint32") * 2**24), RAMP),
+        (tiff((RAMP.astype(int) - 128).astype("int8")), RAMP),
+        (tiff(4080 - TWELVE[..., 0], photometric="miniswhite"), RAMP),
+        (lambda name: put(name, imagecodecs.png_encode(np.dstack([COLOUR, 255 + 0 * RAMP]).astype("uint16"))), COLOUR),
+        (lambda name: put(name, imagecodecs.jpeg2k_encode(TWELVE, reversible=True)), COLOUR),
+        (lambda name: put(name, b"P6 32 32 65535\n" + TWELVE.astype(">u2").tobytes()), COLOUR),
+    ],
+    ids=["infrared", "planar", "cmyk", "big-endian", "uint32", "int8", "white is 0", "alpha", "jpeg 2000", "ppm"],
+)
+def test_deep_images_in_other_layouts(write, expected):
+    write(Path("image"))
+    assert np.abs(decode("image", 32).astype(int) - np.atleast_3d(expected)).max() <= 2
 
 
 def test_hot_pixels_and_missing_values_do_not_set_the_scale():
@@ -136,3 +165,18 @@ def test_a_benchmarks_run_crops_its_own_images_and_no_others(pda, toy, monkeypat
         torch.tensor([float(row["confidence"]) for row in table]) for table in (labelled, predictions(run_dir))
     ]
     torch.testing.assert_close(*confidence, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "bmp"])
+def test_a_large_photo_is_decoded_once_and_gives_the_same_features_as_from_its_file(pda, monkeypatch, home, suffix):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # on its side
+    Path("photos").mkdir()
+    Image.fromarray(COLOUR).resize((2301, 2100)).save(f"photos/a.{suffix}", exif=exif)
+    reads = mock.Mock(wraps=decode)
+    monkeypatch.setattr("pda_cli.data.pixels.decode", reads)
+    pda("features", "photos", "--backbone", "small-cnn", "--out", "first.npz")
+    assert not reads.called
+    shutil.rmtree(home / "cache/features")
+    pda("features", "photos", "--backbone", "small-cnn", "--out", "second.npz")
+    assert reads.called and np.array_equal(*(np.load(f"{name}.npz")["features"] for name in ("first", "second")))

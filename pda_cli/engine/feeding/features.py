@@ -1,6 +1,7 @@
 """A frozen backbone's features of images and of class names, each computed once and cached."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import islice
 
@@ -29,11 +30,12 @@ SHARD = 256  # images in a cache file, and so the most that an interruption lose
 PROMPTS = ["a photo of a {}.", "a picture of the {}.", "a drawing of a {}."]  # a name's embedding is their mean
 
 
-def features_of(backbone: Backbone, device: Device, *sides: Images) -> Tensor:
+def features_of(backbone: Backbone, device: Device, *sides: Images, exact: bool = True) -> Tensor:
     """The sides' rows, one side after another: a matrix's own, or the backbone's of images."""
     if not any(side.matrix for side in sides):
         paths, digests = [p for side in sides for p in side.paths], [d for side in sides for d in side.digests]
-        return load_features(backbone, device, paths, digests)
+        eighths = {path: eighth for side in sides for path, eighth in side.eighths.items()}
+        return load_features(backbone, device, paths, digests, exact, eighths)
     parts = [_matrix_rows(backbone, side) if side.matrix else features_of(backbone, device, side) for side in sides]
     return parts[0] if len(parts) == 1 else torch.cat(parts)
 
@@ -44,39 +46,58 @@ def _matrix_rows(backbone: Backbone, images: Images) -> Tensor:
     return placed(rows, view) if view.name == FEATURES else rows
 
 
-def load_features(backbone: Backbone, device: Device, paths: Sequence[str], digests: Sequence[str]) -> Tensor:
-    """A row for each image, on the host, with the views side by side."""
+def load_features(
+    backbone: Backbone,
+    device: Device,
+    paths: Sequence[str],
+    digests: Sequence[str],
+    exact: bool = True,
+    eighths: Mapping[str, np.ndarray] = {},
+) -> Tensor:
+    """A row for each image, on the host, with the views side by side.
+
+    Batches have one shape, padded if need be, so that an image's features never depend on its company. Unless they
+    must be so `exact`, a few images are run as they are, and not cached.
+    """
     if (needed := 4 * len(paths) * backbone.width) > psutil.virtual_memory().total:
         raise PdaError(
             f"The features of {len(paths):,} images need {needed / 2**30:.0f} GiB of memory. Use --tune full."
         )
     features = torch.empty(len(paths), backbone.width)
-    for view, columns in zip(backbone.views, features.split([view.width for view in backbone.views], 1), strict=True):
-        _fill_view(columns.numpy(), view, device, paths, digests)
+    columns = features.split([view.width for view in backbone.views], 1)
+    fillers = [Filler(view, device, digests, part.numpy()) for view, part in zip(backbone.views, columns, strict=True)]
+    with ExitStack() as stack:
+        for filler in sorted((filler for filler in fillers if filler.missing), key=lambda filler: filler.store.folder):
+            with unless_read_only():
+                stack.enter_context(locked(filler.store.folder / ".lock", "the same features"))
+            filler.read()  # whoever held the lock may have made them
+        # Views that lack the same images, and resize them alike, share each one's decoding.
+        groups = defaultdict(list)
+        for filler in fillers:
+            groups[filler.view.side, filler.view.interpolation, *filler.missing].append(filler)
+        for group in groups.values():
+            _extract(group, device, paths, exact, eighths)
     return features
 
 
-def _fill_view(features: np.ndarray, view: View, device: Device, paths: Sequence[str], digests: Sequence[str]) -> None:
-    store = Store("features", view.key(), device.type, device.precision, pixels.REVISION)
-    missing: dict[str, list[int]] = {}
-    for index, digest in enumerate(digests):
-        missing.setdefault(digest, []).append(index)
+class Filler:
+    """One view's columns of the features, and the images that they still lack."""
 
-    def fill(found: Sequence[str], rows: np.ndarray) -> None:
-        places = [missing.pop(digest) for digest in found]
-        features[[index for place in places for index in place]] = rows.repeat([len(place) for place in places], 0)
+    def __init__(self, view: View, device: Device, digests: Sequence[str], columns: np.ndarray) -> None:
+        self.view, self.columns = view, columns
+        self.store = Store("features", view.key(), device.type, device.precision, pixels.REVISION)
+        self.missing: dict[str, list[int]] = {}
+        for index, digest in enumerate(digests):
+            self.missing.setdefault(digest, []).append(index)
+        self.read()
 
-    for found, rows in store.read(list(missing)):
-        fill(found, rows)
-    if missing:
-        with ExitStack() as stack:
-            with unless_read_only():
-                stack.enter_context(locked(store.folder / ".lock", "the same features"))
-            for found, rows in store.read(list(missing)):  # whoever held the lock may have made them
-                fill(found, rows)
-            for found, rows in _extract(view, device, paths, dict(missing)):
-                store.write(found, rows)
-                fill(found, rows)
+    def read(self) -> None:
+        for found, rows in self.store.read(list(self.missing)):
+            self.fill(found, rows)
+
+    def fill(self, found: Sequence[str], rows: np.ndarray) -> None:
+        places = [self.missing.pop(digest) for digest in found]
+        self.columns[[index for place in places for index in place]] = rows.repeat(list(map(len, places)), 0)
 
 
 def load_names(backbone: Backbone, classes: list[str]) -> Tensor | None:
@@ -114,29 +135,43 @@ def for_inference(module: nn.Module) -> nn.Module:
     return module
 
 
+def _runner(view: View, device: Device) -> Callable[[Tensor], Tensor]:
+    """From uint8 pixels to features."""
+    module, augment = device.adopt(for_inference(backbones.load(view).module)), Augment(view, device.place)
+    for layer in module.modules():  # once, where autocast would convert the weights for every batch
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            layer.to(device.dtype)
+    return lambda batch: run_backbone(module, augment.centre(batch), device.dtype)
+
+
 def _extract(
-    view: View, device: Device, paths: Sequence[str], missing: dict[str, list[int]]
-) -> Iterator[tuple[list[str], np.ndarray]]:
-    if not missing:
+    group: list[Filler], device: Device, paths: Sequence[str], exact: bool, eighths: Mapping[str, np.ndarray]
+) -> None:
+    view, digests = group[0].view, list(group[0].missing)
+    if not digests:
         return
-    say(f"Computing {view.name} features for {len(missing):,} images. They are cached for later runs.")
-    module = device.adopt(for_inference(backbones.load(view).module))
-    augment = Augment(view, device.place)
-    # Batches have one shape, padded if need be, so an image's features never depend on its company.
-    batch = np.zeros((16 if device.type == "cpu" else 128, view.side, view.side, 3), dtype=np.uint8)
-    images = pixels.decode_all(
-        [paths[places[0]] for places in missing.values()], view.side, view.interpolation, "Features"
-    )
-    digests = list(missing)
+    size = 16 if device.type == "cpu" else 128
+    cached = exact or len(digests) >= size
+    names = " and ".join(filler.view.name for filler in group)
+    say(f"Computing {names} features for {len(digests):,} images." + " They are cached for later runs." * cached)
+    runners = [_runner(filler.view, device) for filler in group]
+    batch = np.zeros((size if cached else len(digests), view.side, view.side, 3), dtype=np.uint8)
+    files = [paths[places[0]] for places in group[0].missing.values()]
+    images = pixels.decode_all(files, view.side, view.interpolation, "Features", eighths)
     for start in range(0, len(digests), SHARD):
         shard, parts = digests[start : start + SHARD], []
         for offset in range(0, len(shard), len(batch)):
             count = min(len(batch), len(shard) - offset)
             np.stack(list(islice(images, count)), out=batch[:count])
             with torch.inference_mode():
-                parts.append(run_backbone(module, augment.centre(device.put(batch)), device.dtype)[:count])
-        rows = torch.cat(parts).cpu().numpy()
-        if not np.isfinite(rows).all():
-            raise PdaError(f"{view.name} gave non-finite features. Check its weights, or --set precision=float32.")
-        yield shard, rows
+                held = device.put(batch)
+                parts.append([run(held)[:count] for run in runners])
+        for filler, chunks in zip(group, zip(*parts, strict=True), strict=True):
+            if not np.isfinite(rows := torch.cat(chunks).cpu().numpy()).all():
+                raise PdaError(
+                    f"{filler.view.name} gave non-finite features. Check its weights, or --set precision=float32."
+                )
+            if cached:
+                filler.store.write(shard, rows)
+            filler.fill(shard, rows)
     next(images, None)  # lets it close its progress bar

@@ -32,7 +32,7 @@ def domain_matrix(
     say("\n".join(side_lines("domain", facts) + unreadable_warning(facts["unreadable"], "the images")))
     views = [identify(name, 32 if name == SMALL_CNN else 224, weights) for name in chosen]
     backbone = Backbone.of([view if domain.dataset else view.seeing_whole(True) for view in views])
-    device = describe_device(find_device(device_name), "auto")
+    device = describe_device(find_device(device_name), "auto", backbone.name)
     prepare(device)
     lost = np.full((len(images.unreadable), backbone.width), np.nan, np.float32)
     rows = np.concatenate([features_of(backbone, device, images).numpy(), lost])
@@ -43,4 +43,4 @@ def domain_matrix(
     order = sorted(range(len(items)), key=lambda index: items[index][0])
     paths, labels, digests = map(list, zip(*(items[index] for index in order), strict=True))
     named = labels if labelled and domain.labelled else None
-    return Matrix(domain.name, rows[order], paths, named, None, backbone.model_dump(), digests)
+    return Matrix(domain.name, rows[order], paths, named, backbone=backbone.model_dump(), image_digests=digests)

@@ -5,6 +5,9 @@ from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 
+import torch
+from torch import nn
+
 from pda_cli.console import say
 from pda_cli.data.catalogue import BENCHMARKS
 from pda_cli.data.description import side_facts, side_lines, unreadable_warning
@@ -16,7 +19,8 @@ from pda_cli.data.matrices import read_matrix
 from pda_cli.data.reading import Reader
 from pda_cli.data.splits import Task, choose_classes
 from pda_cli.engine.device import describe_device, find_device, prepare, threads
-from pda_cli.engine.feeding.inputs import Loader, standardise_features
+from pda_cli.engine.feeding.features import features_of
+from pda_cli.engine.feeding.inputs import Features, Loader
 from pda_cli.engine.feeding.passes import run_network
 from pda_cli.engine.feeding.tabular import check_fit
 from pda_cli.engine.labelling import judge
@@ -39,21 +43,26 @@ def label_images(
     record = run.record.model_copy(update={"backbone": run.record.backbone.at(weights)})
     if images.matrix:
         check_fit(record.backbone, images.matrix, record.frozen)
-    device = describe_device(find_device(device_name), record.settings["precision"])
+    place = find_device(device_name)
+    as_trained = place.type == record.device and record.precision == "float32"  # even where half would be faster
+    device = describe_device(place, "float32" if as_trained else record.settings["precision"], record.backbone.name)
     prepare(device)
     network = device.adopt(saved_network(run, method))
     network.dtype = device.dtype
+    if record.frozen:
+        network.backbone = nn.Identity()  # so that it standardises each chunk, and leaves the features as they are
 
     def answer(images: Images, backbone: Backbone) -> Predictions:
-        inputs, rows = Loader().load([images], backbone, record.frozen, device), range(len(images.paths))
+        raw = features_of(backbone, device, images, exact=False) if record.frozen else torch.empty(0)
+        inputs = Features(raw, device) if record.frozen else Loader().load([images], backbone, False, device)
+        rows, classes = range(len(images.paths)), record.source_classes
         with threads(record.settings["threads"]):
-            if network.standardise:
-                standardise_features(inputs, network.standardise)
             if record.format == 1:
                 say("This run is from before images were flagged as unknown, so it flags none. Train again for that.")
-                return judge.unjudged(run_network(network, inputs, rows, "logits")[0], record.source_classes, images)
-            seen = record.model_copy(update={"backbone": backbone})
-            return judge.answer(seen, network, inputs, rows, images, device, lambda _: judge.saved_judge(run))[0]
+                return judge.unjudged(run_network(network, inputs, rows, "logits")[0], classes, images)
+            return judge.answer(network, inputs, rows, images, classes, lambda: raw, lambda _: judge.saved_judge(run))[
+                0
+            ]
 
     whole = Backbone.of([view.seeing_whole(record.frozen) for view in record.backbone.views])
     if not own or images.matrix or record.benchmark not in BENCHMARKS or record.format == 1 or whole == record.backbone:

@@ -4,7 +4,7 @@ A softmax is as sure of a stranger, or of a collapsed target, as of anything els
 judges each label: it gives the chance that the label is right, and that the image is of no source class.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import torch
@@ -12,8 +12,6 @@ from torch import Tensor
 
 from pda_cli.data.images import Images
 from pda_cli.engine.checkpoints import read_tensors
-from pda_cli.engine.device import Device
-from pda_cli.engine.feeding.features import features_of
 from pda_cli.engine.feeding.inputs import Inputs, Rows
 from pda_cli.engine.feeding.passes import run_network
 from pda_cli.errors import PdaError
@@ -41,27 +39,29 @@ def saved_judge(run: Run) -> SieveHead:
 
 
 def answer(
-    record: Record,
     network: Network,
     inputs: Inputs,
     rows: Rows,
     images: Images,
-    device: Device,
+    classes: list[str],
+    raw: Callable[[], Tensor],
     judge_for: Callable[[Tensor], SieveHead],
 ) -> tuple[Predictions, Tensor, Tensor]:
     """The answers, embeddings and logits of `images`, which are those rows of the inputs.
 
-    `judge_for` is given their features, unless the network is its own judge.
+    `judge_for` is given their features, unless the network is its own judge. Where the network standardises those,
+    `raw` gives them as they were.
     """
-    if network.standardise and not isinstance(network.head, SieveHead):  # the inputs have been changed in place
+    if isinstance(network.head, SieveHead):
         embedding, logits = run_network(network, inputs, rows, "embedding", "logits")
-        features = features_of(record.backbone, device, images)
+        return judged(unjudged(logits, classes, images), network.head, [(embedding, logits)]), embedding, logits
+    if network.standardise:
+        (embedding, logits), features = run_network(network, inputs, rows, "embedding", "logits"), raw()
     else:
         embedding, logits, features = run_network(network, inputs, rows, "embedding", "logits", "features")
-    predictions, features = unjudged(logits, record.source_classes, images), features.cpu()
-    if isinstance(network.head, SieveHead):
-        return judged(predictions, network.head, features, logits), embedding, logits
-    return judged(predictions, judge_for(features), features, None), embedding, logits
+    predictions, features = unjudged(logits, classes, images), features.cpu()
+    judge = judge_for(features)
+    return judged(predictions, judge, map(judge, features.split(CHUNK))), embedding, logits
 
 
 def unjudged(logits: Tensor, classes: list[str], images: Images) -> Predictions:
@@ -74,13 +74,12 @@ def unjudged(logits: Tensor, classes: list[str], images: Images) -> Predictions:
 
 
 @torch.no_grad()
-def judged(predictions: Predictions, judge: SieveHead, features: Tensor, own_logits: Tensor | None) -> Predictions:
-    """A network that is its own judge gives its logits, which saves working them out again."""
-    parts = []
-    for start in range(0, len(features), CHUNK):
-        rows = slice(start, start + CHUNK)
-        chances = (judge(features[rows])[1] if own_logits is None else own_logits[rows]).exp().cpu()
-        confidence = chances[torch.arange(len(chances)), predictions.predicted[rows]]
-        parts.append((confidence.clamp(max=1), (1 - chances.sum(1)).clamp(min=0), judge.unadapted(features[rows])))
+def judged(predictions: Predictions, judge: SieveHead, outputs: Iterable[tuple[Tensor, Tensor]]) -> Predictions:
+    """`outputs` are the judge's, a chunk of the images at a time."""
+    parts, done = [], 0
+    for points, logits in outputs:
+        chances, rows = logits.exp().cpu(), slice(done, done := done + len(logits))
+        given = chances[torch.arange(len(chances)), predictions.predicted[rows]]
+        parts.append((given.clamp(max=1), (1 - chances.sum(1)).clamp(min=0), judge.unadapted(points)))
     confidence, strangeness, unadapted = (torch.cat(column).numpy() for column in zip(*parts, strict=True))
     return replace(predictions, confidence=confidence, strangeness=strangeness, unadapted=unadapted.astype("int32"))
