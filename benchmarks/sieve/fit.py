@@ -14,7 +14,7 @@ from pda_cli.console import track
 from pda_cli.methods.sieve import constants
 from pda_cli.methods.sieve.doubt import SIGNS, STRANGER_FACTS, Model, judge_new, judge_target
 from pda_cli.methods.sieve.evidence import Evidence, Lens, Seen, gather
-from pda_cli.methods.sieve.fit import FACTS, fit
+from pda_cli.methods.sieve.fit import FACTS, fit, vote
 from pda_cli.methods.sieve.head import AXES, neighbours_of, remember
 
 
@@ -140,7 +140,7 @@ def label_loss(case, c):
     """A soft error rate, so that hopeless images do not set the constants, and its logarithm, so that hopeless tasks
     do not either."""
     known = case.labels >= 0
-    log_p = -F.cross_entropy(fit(case.found, c).voted_logits[known], case.labels[known], reduction="none")
+    log_p = -F.cross_entropy(vote(case.found, c).logits[known], case.labels[known], reduction="none")
     error = balanced(case.labels[known]) @ (1 - (0.8 * log_p).exp())
     return (error + 0.05).log() / 4
 

@@ -81,6 +81,10 @@ class Lens(nn.Module):
             return features.new_zeros(()).expand(len(features), len(self.names))
         return unit_views(features, self.widths) @ self.names.T / readers
 
+    def glance(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """`projected` and `kept` alone."""
+        return self.project(self.rooted(features))
+
     def forward(self, features: Tensor) -> Seen:
         parts = []
         for rows in features.split(CHUNK):
@@ -125,7 +129,7 @@ def separability(points: Tensor, labels: Tensor, means: Tensor, counts: Tensor) 
 def gather(lens: Lens, source: Tensor, labels: Tensor, target: Tensor) -> Evidence:
     counts, views = labels.bincount().float(), len(lens.widths)
     classes = len(counts)
-    projected = torch.cat([lens.project(lens.rooted(rows))[0] for rows in source.split(CHUNK)])
+    projected = torch.cat([lens.glance(rows)[0] for rows in source.split(CHUNK)])
     means = projected.new_zeros(classes, *projected.shape[1:]).index_add_(0, labels, projected) / counts[:, None, None]
     # A class's mean is as long as its images are alike. With one image, a share of the distance to others stands in.
     within = counts * (1 - lens.class_means.square().sum(1) / views)

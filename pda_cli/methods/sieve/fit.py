@@ -14,13 +14,14 @@ from torch import Tensor
 
 from pda_cli.methods.sieve.constants import Constants
 from pda_cli.methods.sieve.evidence import Evidence
-from pda_cli.methods.solvers.neighbours import nearest_rows
+from pda_cli.methods.solvers.neighbours import nearest_within
 
 ROUNDS, ROUNDS_AN_OFFSET = 12, 4
 NEIGHBOURS, CLOSE_NEIGHBOURS = 16, 8
 FACTS = 10
 NAME_SCALE = 50  # an image-text model's cosines differ by hundredths
 LARGE_CLASS = 50  # images; past this, a class's size is no more reason to join it
+BLOCK = 2**18  # images × classes worked on at once, so that a round's many terms stay in the processor's cache
 
 
 class Space(NamedTuple):
@@ -81,7 +82,6 @@ class Fit(NamedTuple):
     graph: Graph
     facts: Tensor
     source_logits: Tensor  # with no vote from the target
-    voted_logits: Tensor
     logits: Tensor
 
 
@@ -99,7 +99,7 @@ def reach(cosines: Tensor) -> Tensor:
     return cosines[:, :CLOSE_NEIGHBOURS].mean(1).nan_to_num()
 
 
-def situation(found: Evidence, q: Tensor, source_q: Tensor) -> Tensor:
+def situation(found: Evidence, q: Tensor, agreement: float) -> Tensor:
     """The facts that every weight depends on. Each is near 0 on a typical task, and stops where the suite does."""
     (n, classes), shares = q.shape, q.mean(0)
     held = -shares.square().sum().log()  # ln of the number of classes that the target seems to hold
@@ -108,7 +108,7 @@ def situation(found: Evidence, q: Tensor, source_q: Tensor) -> Tensor:
         held.clamp(max=4) - 1.5,
         (math.log(n) - held).clamp(max=4) - 2.5,  # the size of a typical class
         3 * (torch.special.entr(shares).sum() - held).clamp(max=1) - 1,  # how lopsided the shares are
-        3 * (q * source_q).sum() / n - 2,  # how far the source agrees with q
+        3 * agreement / n - 2,  # how far the source agrees with q
         min(len(found.source_scatter), 2) - 1.5,  # views
         found.counts.log().mean().clamp(max=4) / 2 - 1,  # source images a class
         math.log(min(classes, 100)) - 3,
@@ -119,6 +119,10 @@ def situation(found: Evidence, q: Tensor, source_q: Tensor) -> Tensor:
 
 
 def fit(found: Evidence, c: Constants) -> Fit:
+    return with_caution(found, vote(found, c), c)
+
+
+def vote(found: Evidence, c: Constants) -> Fit:
     space = Space.of(found, c)
     x, mu = space.place(found.target.projected), space.place(found.means)
     n, classes = len(x), len(mu)
@@ -128,14 +132,15 @@ def fit(found: Evidence, c: Constants) -> Fit:
     names = NAME_SCALE * name_weight * found.target.names - name_bias
 
     centre = 0.8 * x.detach().sum(0) / (n + 16)
-    centred = F.normalize(x.detach() - centre)
-    cosines, index = (part[:, 1:] for part in nearest_rows(centred, centred, NEIGHBOURS + 1))
+    cosines, index = (part[:, 1:] for part in nearest_within(F.normalize(x.detach() - centre), NEIGHBOURS + 1))
     graph = Graph.of(cosines, index, reach(cosines), c["link"])
-    smooth_x, smooth_names = graph.smooth(x, c["own"]), graph.smooth(names, c["own"])
+    smooth_x, smooth_names = graph.smooth(x, c["own"]), graph.smooth(names, c["own"]) if found.name_accuracy else names
 
-    q = source_q = (c["start"][0] * x @ classifier.T + c["start"][1] * names).softmax(1)
+    q = (c["start"][0] * x @ classifier.T + c["start"][1] * names).softmax(1)
+    agreement = q.detach().square().sum().item()
+    blocks = [slice(start, start + BLOCK // classes + 1) for start in range(0, n, BLOCK // classes + 1)]
     for done in range(ROUNDS):
-        facts = situation(found, q.detach(), source_q.detach())
+        facts = situation(found, q.detach(), agreement)
         w_source, w_smooth, w_names, w_smooth_names, w_prototype, w_votes, w_size, w_crowd, w_small, w_unfit = (
             c["weights"] @ facts
         ).exp()
@@ -153,42 +158,55 @@ def fit(found: Evidence, c: Constants) -> Fit:
             moved = F.normalize(x - offset)
             cosine, smooth_cosine = moved @ classifier.T, F.normalize(smooth_x - offset) @ classifier.T
 
-        # 2. The source and the names, always: on the image itself, and on it averaged with its neighbours.
-        source = w_source * cosine + w_smooth * smooth_cosine
-        source = source + w_names * (names - name_offset) + w_smooth_names * (smooth_names - name_offset)
-        source_q = source.softmax(1)
-
-        # 3. The cosine to the class's prototype in the target, which is anchored at μ, and the neighbours' votes.
+        # A class's prototype in the target is anchored at μ. A class is doubted if it is small, or if its images
+        # match its source mean worse than other classes' do.
         sums = c["anchor"] * mu + q.T @ moved
-        dots = moved @ sums.T
-        prototype = (dots - q) * (sums.square().sum(1) - 2 * q * dots + q * q).clamp_min(1e-3).rsqrt()
-        target = w_prototype * prototype + w_votes * (c["votes_floor"] + graph.total(q)).log()
-
-        # 4. A bounded prior. It favours a class that holds other images, but not one that swallows the target. It
-        #    doubts a class that is small, or whose images match its source mean worse than other classes' do.
-        others = (sizes - q).clamp_min(0)
-        match = (q * smooth_cosine).sum(0) / (sizes + 1e-3)
+        lengths, match = sums.square().sum(1), sum((q[i] * smooth_cosine[i]).sum(0) for i in blocks) / (sizes + 1e-3)
         doubt = w_small * (sizes / typical + c["small_floor"]).clamp(max=1).log()
         doubt = doubt + w_unfit * (match - match @ sizes / n).clamp(max=0)
-        company = (c["size_floor"] + others / (1 + others / typical.clamp(max=LARGE_CLASS))).log()
-        target = target + absent * (absent * w_size * company + doubt) - w_crowd * (others / typical).log1p()
 
-        # Early rounds are softer, and lean on the source.
-        early = 1 - (done + 1) / ROUNDS
-        logits = (source + target * c["early"][0] ** early) * c["early"][1] ** early
-        q = torch.lerp(q, logits.softmax(1), c["step"].sigmoid())
+        early, agreement, updated, last = 1 - (done + 1) / ROUNDS, 0.0, [], []
+        for i in blocks:
+            # 2. The source and the names, always: on the image itself, and on it averaged with its neighbours.
+            source = w_source * cosine[i] + w_smooth * smooth_cosine[i]
+            source = source + w_names * (names[i] - name_offset) + w_smooth_names * (smooth_names[i] - name_offset)
 
-    # 5. A target of one or two classes shows no offset and has no rivals, so its votes only repeat the source's
-    #    bias, and bury rare classes. There they may only tip a close call, and not that if the match is poor.
-    #    The same goes for classes that cut across the graph: they are one class, scattered.
-    plain = Space.of(found, {**c, "pairs": torch.zeros(())})
+            # 3. The cosine to each prototype, and the neighbours' votes.
+            own, dots = q[i], moved[i] @ sums.T
+            prototype = (dots - own) * (lengths - 2 * own * dots + own * own).clamp_min(1e-3).rsqrt()
+            votes = Graph(graph.nearest[i], graph.weights[i]).total(q)
+            target = w_prototype * prototype + w_votes * (c["votes_floor"] + votes).log()
+
+            # 4. A bounded prior. It favours a class that holds other images, but not one that swallows the target.
+            others = (sizes - own).clamp_min(0)
+            company = (c["size_floor"] + others / (1 + others / typical.clamp(max=LARGE_CLASS))).log()
+            target = target + absent * (absent * w_size * company + doubt) - w_crowd * (others / typical).log1p()
+
+            # Early rounds are softer, and lean on the source.
+            logits = (source + target * c["early"][0] ** early) * c["early"][1] ** early
+            updated.append(torch.lerp(own, logits.softmax(1), c["step"].sigmoid()))
+            agreement += (updated[-1].detach() * source.detach().softmax(1)).sum().item()
+            last += [] if early else [(source, logits)]
+        q = torch.cat(updated)
+    about = space, classifier, offset, name_bias + name_offset, name_weight, centre, x, reach(cosines), graph, facts
+    return Fit(*about, *(torch.cat(part) for part in zip(*last, strict=True)))
+
+
+def with_caution(found: Evidence, voted: Fit, c: Constants) -> Fit:
+    """A target of one or two classes shows no offset and has no rivals, so its votes only repeat the source's bias,
+    and bury rare classes. There they may only tip a close call, and not that if the match is poor.
+
+    The same goes for classes that cut across the graph: they are one class, scattered.
+    """
+    logits, graph, labels = voted.logits, voted.graph, voted.logits.argmax(1)
+    held = 1 / logits.softmax(1).mean(0).square().sum()
+    purity = (graph.weights * (labels[graph.nearest] == labels[:, None])).sum() / graph.weights.sum().clamp_min(1e-9)
+    if (say := rise(held, 2, 3.5) * rise(purity, 0.7, 0.8)) == 1:
+        return voted
+    plain, weights = Space.of(found, {**c, "pairs": torch.zeros(())}), (c["weights"] @ voted.facts).exp()
     unmoved = plain.place(found.target.projected) @ turned_apart(plain.place(found.means), c).T
-    alone = (w_source + w_smooth) * unmoved + (w_names + w_smooth_names) * names
+    names = NAME_SCALE * voted.name_weight * (found.target.names - c["name_bias"] * found.name_bias)
+    alone = weights[:2].sum() * unmoved + weights[2:4].sum() * names
     pull = logits - alone
     tipped = alone + (pull - pull.amax(1, keepdim=True)).clamp(min=-3.5 * rise(unmoved.amax(1).mean(), 0.15, 0.35))
-    labels = logits.argmax(1)
-    held = 1 / logits.softmax(1).mean(0).square().sum()
-    purity = (graph.weights * (labels[index] == labels[:, None])).sum() / graph.weights.sum().clamp_min(1e-9)
-    say = rise(held, 2, 3.5) * rise(purity, 0.7, 0.8)
-    about = space, classifier, offset, name_bias + name_offset, name_weight, centre, x, reach(cosines), graph, facts
-    return Fit(*about, source, logits, torch.lerp(tipped, logits, say))
+    return voted._replace(logits=torch.lerp(tipped, logits, say))

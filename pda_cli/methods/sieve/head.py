@@ -14,7 +14,7 @@ from pda_cli.models.network import Head
 
 AXES, MOST_AXES = 256, 512  # more classes get more
 KEPT_CLASSES = 16  # of each remembered image's chances; the other classes share what is left
-SAME_IMAGE = 1e-5
+SAME_IMAGE, SAME_FEATURES = 0.015, 1e-5  # half precision moves an image by less than the first
 
 
 class Tensors(nn.Module):
@@ -58,6 +58,15 @@ def neighbours_of(
         graph,
         torch.zeros(len(points), classes).scatter_add(1, memory["likely"][index].flatten(1).long(), votes),
     )
+
+
+def exact_twins(points: Tensor, kept: Tensor, memory: dict[str, Tensor]) -> Tensor:
+    """The remembered image with each point's very features, or −1. Sorting on one number saves the search."""
+    units, (keys, order) = F.normalize(points - memory["centre"]), memory["points"].sum(1).sort()
+    near = order[(torch.searchsorted(keys, units.sum(1))[:, None] + torch.arange(-2, 2)).clamp(0, len(order) - 1)]
+    cosines, best = torch.einsum("nkd,nd->nk", memory["points"][near], units).max(1)
+    twins = near.gather(1, best[:, None])[:, 0]
+    return twins.where((cosines > 1 - SAME_FEATURES) & ((kept - memory["kept"][twins]).abs() < SAME_FEATURES), -1)
 
 
 class SieveHead(Head):
@@ -109,26 +118,25 @@ class SieveHead(Head):
         self.memory.load_state_dict(remember(found, fitted, verdict, usual))
         return verdict.chances
 
-    def _see(self, features: Tensor) -> tuple[Seen, Tensor, Model]:
-        seen = Seen(*(part.cpu() for part in self.lens(features.to(self.lens.mean.device))))
-        return seen, Space(**self.space.all()).place(seen.projected), Model(**self.model.all())
-
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        (seen, points, model), memory, c = self._see(features), self.memory.all(), self.constants.all()
-        closest, graph, votes = neighbours_of(points, memory, len(model.classifier), c)
-        logits = judge_new(model, memory["usual"], seen, points, graph, votes, c).chances
+        memory, model, c = self.memory.all(), Model(**self.model.all()), self.constants.all()
+        rows, classes = features.to(self.lens.mean.device), len(model.classifier)
+        projected, kept = (part.cpu() for part in self.lens.glance(rows))
+        points = Space(**self.space.all()).place(projected)
+        twins, logits = exact_twins(points, kept, memory), torch.empty(len(points), classes)
+        if (new := twins < 0).any():
+            seen = Seen(*(part.cpu() for part in self.lens(rows[new.to(rows.device)])))
+            closest, graph, votes = neighbours_of(points[new], memory, classes, c)
+            logits[new] = judge_new(model, memory["usual"], seen, points[new], graph, votes, c).chances
+            nearest = graph.nearest[:, 0]
+            same = (closest > 1 - SAME_IMAGE) & ((seen.kept - memory["kept"][nearest]).abs() < SAME_IMAGE)
+            twins[new] = nearest.where(same, -1)
         # An image that took part in the fit keeps the fit's answer.
-        twin = graph.nearest[:, 0]
-        same = (closest > 1 - SAME_IMAGE) & ((seen.kept - memory["kept"][twin]).abs() < SAME_IMAGE)
-        stored = (
-            memory["rest"][twin, None]
-            .expand_as(logits)
-            .scatter(1, memory["likely"][twin].long(), memory["chances"][twin])
-        )
-        logits = torch.where(same[:, None], stored.clamp_min(1e-30).log(), logits)
+        stored = memory["rest"][twins, None].expand_as(logits)
+        stored = stored.scatter(1, memory["likely"][twins].long(), memory["chances"][twins])
+        logits = torch.where(twins[:, None] >= 0, stored.clamp_min(1e-30).log(), logits)
         return points.to(features.device), logits.to(features.device)
 
-    def unadapted(self, features: Tensor) -> Tensor:
-        """The nearest source mean: labels in which neither the target's votes nor its offset has a say."""
-        _, points, model = self._see(features)
-        return (points @ model.classifier.T).argmax(1)
+    def unadapted(self, points: Tensor) -> Tensor:
+        """Each embedding's nearest source mean: labels in which neither the target's votes nor its offset has a say."""
+        return (points.cpu() @ self.model.all()["classifier"].T).argmax(1)

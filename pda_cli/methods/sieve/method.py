@@ -6,14 +6,16 @@ from torch import Tensor
 
 from pda_cli.methods.base import Batch, Domains, Method, Problem, Stage, Terms
 from pda_cli.methods.losses import weighted_cross_entropy
-from pda_cli.methods.settings import STEPPING, Settings, Weight
+from pda_cli.methods.settings import STEPPING, LossWeight, Settings
 from pda_cli.methods.sieve.head import SieveHead
 from pda_cli.models.network import Head
 
 
 class SieveSettings(Settings):
     names: bool = Field(True, description="with an image-text backbone, use the class names too")
-    pseudo_weight: Weight = Field(1.0, description="with full tuning, the weight of cross-entropy to the fit's labels")
+    pseudo_weight: LossWeight = Field(
+        1.0, description="with full tuning, the weight of cross-entropy to the fit's labels"
+    )
 
 
 class Sieve(Method):
