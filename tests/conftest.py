@@ -13,6 +13,7 @@ from pda_cli.cli.app import run
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX2")  # float32 on every processor, unless a test asks for half
 os.environ["OMP_NUM_THREADS"] = "1"  # for child processes too, so that their floats match this one's
 
 

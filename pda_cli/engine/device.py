@@ -16,6 +16,8 @@ from torch import Tensor, nn
 
 from pda_cli.console import say, silence
 from pda_cli.errors import PdaError, UsageError
+from pda_cli.models.names import SMALL_CNN
+from pda_cli.runs.record import FEATURES
 
 T = TypeVar("T")
 M = TypeVar("M", bound=nn.Module)
@@ -111,17 +113,27 @@ def _too_old(index: int) -> str | None:
     )
 
 
-def choose_precision(device: torch.device, asked: str) -> str:
-    if device.type != "cuda":
-        return "float32" if asked == "auto" else asked
-    # Before Ampere, bfloat16 is only emulated. A machine that merely plans for GPUs elsewhere assumes recent ones.
-    native = not torch.cuda.is_available() or torch.cuda.get_device_capability(device)[0] >= 8
-    return ("bfloat16" if native else "float16") if asked == "auto" else asked
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether it is native there. Elsewhere it is emulated, which is slower than float32."""
+    if device.type == "cuda":  # a machine that merely plans for GPUs elsewhere assumes recent ones
+        return not torch.cuda.is_available() or torch.cuda.get_device_capability(device)[0] >= 8
+    features, limit = torch.cpu.get_capabilities(), os.environ.get("ONEDNN_MAX_CPU_ISA", "DEFAULT").upper()
+    allowed = any(word in limit for word in ("DEFAULT", "ALL", "BF16", "FP16", "AMX", "AVX10"))
+    native = bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+    return device.type == "cpu" and native and allowed and torch.backends.mkldnn.is_available()
 
 
-def describe_device(device: torch.device, precision: str) -> Device:
+def choose_precision(device: torch.device, asked: str, backbone: str = "") -> str:
+    if asked != "auto":
+        return asked
+    if backbone == FEATURES or (backbone == SMALL_CNN and device.type == "cpu"):  # there is no time to save
+        return "float32"
+    return "bfloat16" if has_bfloat16(device) else "float16" if device.type == "cuda" else "float32"
+
+
+def describe_device(device: torch.device, precision: str, backbone: str = "") -> Device:
     rank, world = (int(os.environ[key]) for key in ("RANK", "WORLD_SIZE")) if launched_by_torchrun() else (0, 1)
-    return Device(device, choose_precision(device, precision), rank, world)
+    return Device(device, choose_precision(device, precision, backbone), rank, world)
 
 
 def launched_by_torchrun() -> bool:

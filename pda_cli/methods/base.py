@@ -11,12 +11,13 @@ from torch import Tensor, nn
 
 from pda_cli.methods.settings import Settings
 from pda_cli.methods.solvers.optimisers import Groups, named_optimiser
-from pda_cli.models.layers import Dropout, FixedNorm, Standardise, initialised
+from pda_cli.models.layers import Dropout, DroppingLinear, FixedNorm, Standardise, initialised
 from pda_cli.models.network import Head, Network, Output
 from pda_cli.runs.record import Record
 
 Terms = dict[str, Tensor]
 Field = Literal["features", "embedding", "logits"]
+WIDE = 512  # from so many frozen features on, the bottleneck is most of a step
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,7 @@ class Method(nn.Module):
     """Subclass it and write `losses`. Parameters and buffers are trained and checkpointed without more ado."""
 
     settings: Settings  # annotate it with a subclass to add settings
+    title: ClassVar[str | None] = None  # a plug-in's name in tables
     revision: ClassVar[int] = 1  # raise it when a change alters results, so that old runs are not reused
     plain_head: ClassVar[bool] = True  # whether a pretrained linear classifier can serve as its head
     names_only: ClassVar[bool] = False  # it learns from no image, so it needs a frozen image-text backbone
@@ -198,9 +200,12 @@ class Method(nn.Module):
 
 def linear_encoder(settings: Settings, problem: Problem, deviation: float = 0.005) -> tuple[nn.Sequential, int]:
     """The usual bottleneck, and its width."""
-    encoder = nn.Sequential(Dropout(settings.dropout))
+    shared_mask = problem.frozen and settings.dropout and settings.bottleneck and problem.width >= WIDE
+    encoder = nn.Sequential(Dropout(0 if shared_mask else settings.dropout))
     if settings.bottleneck:
-        encoder.append(initialised(nn.Linear(problem.width, settings.bottleneck), settings.layer_init, deviation))
+        sizes = problem.width, settings.bottleneck
+        layer = DroppingLinear(*sizes, settings.dropout) if shared_mask else nn.Linear(*sizes)
+        encoder.append(initialised(layer, settings.layer_init, deviation))
         if settings.bottleneck_norm:
             encoder.extend([nn.BatchNorm1d(settings.bottleneck), nn.ReLU()])
     if settings.radius:

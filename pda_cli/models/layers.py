@@ -50,6 +50,24 @@ class Dropout(nn.Module):
         return x * keep.to(x.dtype).mul_(256 / (256 - self.cutoff))
 
 
+class DroppingLinear(nn.Linear):
+    """Dropout and then a linear layer, with one mask for the whole batch (Graham, Reizenstein and Robinson 2015).
+
+    The dropped columns are then never multiplied, which at a rate of 0.5 halves the work.
+    """
+
+    def __init__(self, inputs: int, outputs: int, rate: float) -> None:
+        super().__init__(inputs, outputs)
+        self.kept = max(1, round(inputs * (1 - rate)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(x)
+        kept = torch.rand(self.in_features, device=x.device).topk(self.kept, sorted=False).indices
+        x, weight = (rows.gather(1, kept.expand(len(rows), -1)) for rows in (x, self.weight))
+        return F.linear(x * (self.in_features / self.kept), weight, self.bias)
+
+
 class FixedNorm(nn.Module):
     """Scale each row to one length."""
 

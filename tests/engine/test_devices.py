@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 import torch
 from helpers import ROOT, TRAINED, record, same_weights, small_batch, small_method
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from pda_cli.data.splits import Task
+from pda_cli.engine import device
 from pda_cli.engine.device import choose_precision
 from pda_cli.engine.feeding.augment import Augment
 from pda_cli.engine.feeding.inputs import Pixels
@@ -44,13 +45,12 @@ def test_the_step_reads_nothing_back_and_mixes_no_devices(toy, monkeypatch, name
 
     monkeypatch.setattr(torch, "_fused_sgd_", fused_sgd)
     monkeypatch.setattr(sys.modules["torch.optim.sgd"], "_device_dtype_check_for_fused", lambda parameter: None)
-    device = plan.device
     pixels = Pixels(
         torch.empty(96, 18, 18, 3, dtype=torch.uint8, device=meta),
         Augment(plan.backbone.views[0], meta, True, crop),
-        device,
+        plan.device,
     )
-    trainer = loop.Trainer(method, pixels, np.arange(60) % 5, 0, device)
+    trainer = loop.Trainer(method, pixels, np.arange(60) % 5, 0, plan.device)
     assert list(trainer.steps()) == [1, 2, 3, 4]
     assert all(tensor.is_meta for tensor in trainer.state()["optimiser"].values())
 
@@ -85,8 +85,33 @@ def test_half_precision_learns(pda, toy, precision):
 @pytest.mark.parametrize(("capability", "precision"), [((7, 5), "float16"), ((8, 0), "bfloat16")])
 def test_older_gpus_get_float16(monkeypatch, capability, precision):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda place: capability)
     assert choose_precision(torch.device("cuda"), "auto") == precision
+
+
+@pytest.mark.parametrize(
+    ("features", "limit", "precision"),
+    [({"avx512_bf16": True}, None, "bfloat16"), ({"amx_bf16": True}, "all", "bfloat16")]
+    + [({"avx512_bf16": True}, "AVX2", "float32"), ({"avx512_f": True}, None, "float32")],
+)
+def test_a_processor_gets_bfloat16_only_where_it_is_native(monkeypatch, features, limit, precision):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit or "DEFAULT")
+    assert choose_precision(torch.device("cpu"), "auto", "resnet50") == precision
+
+
+def test_a_run_made_in_bfloat16_keeps_its_answers_where_there_is_none(pda, toy, monkeypatch):
+    import timm
+
+    save_file(timm.create_model("test_resnet").state_dict(), "w.safetensors")
+    command = toy.train("sieve", "--backbone", "test_resnet", "--weights", "w.safetensors")
+    monkeypatch.setattr(device, "has_bfloat16", lambda place: True)
+    trained = pda(*command).json
+    monkeypatch.setattr(device, "has_bfloat16", lambda place: False)
+    again = pda("evaluate", trained["run_id"], "--json")
+    assert record(trained["run_dir"])["precision"] == "bfloat16" and "Computing" in again.err
+    assert again.json["class_counts"] == trained["class_counts"] and again.json["accuracy"] == trained["accuracy"]
 
 
 def test_two_processes_share_one_run_and_its_class_weights(pda, toy):

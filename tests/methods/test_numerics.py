@@ -25,7 +25,7 @@ from pda_cli.methods.solvers import neighbours
 from pda_cli.methods.solvers.reweighting import critic_scores, solve_weights
 from pda_cli.methods.solvers.transport import partial_plan, unbalanced_plan
 from pda_cli.models.discriminators import ClassDiscriminators
-from pda_cli.models.layers import Dropout
+from pda_cli.models.layers import Dropout, DroppingLinear
 from pda_cli.runs.record import View
 
 CPU = Device(torch.device("cpu"))
@@ -164,6 +164,16 @@ def test_neighbours_do_not_depend_on_the_block_size(monkeypatch):
     assert torch.equal(neighbours.nearest_others(points, 3), torch.cdist(points, points).argsort(1)[:, 1:4])
 
 
+def test_the_search_by_cells_finds_nearly_all_neighbours(monkeypatch):
+    torch.manual_seed(0)
+    points = F.normalize(torch.randn(60, 24)[torch.arange(3000) ** 2 % 60] + 0.5 * torch.randn(3000, 24))
+    points[:200] = points[0]  # copies leave cells empty
+    monkeypatch.setattr(neighbours, "EXACT_UP_TO", 100)
+    (cosines, index), exact = neighbours.nearest_within(points, 9), neighbours.nearest_rows(points, points, 9)[0]
+    assert cosines.isclose(exact, atol=1e-5).float().mean() > 0.98
+    torch.testing.assert_close(torch.einsum("nd,nkd->nk", points, points[index]), cosines)
+
+
 def test_snd_and_dev_match_their_definitions():
     rng = np.random.default_rng(0)
     p = rng.dirichlet(np.ones(4), 9)
@@ -218,3 +228,12 @@ def test_augmentation_gives_every_crop_and_flip_of_the_chosen_image():
     assert errors.min(1).values.max() < 1e-5
     assert len(errors.argmin(1).unique()) == 18
     torch.testing.assert_close(augment.centre(pixels), whole[:, :, 1:5, 1:5])
+
+
+def test_one_mask_for_a_batch_drops_its_share_and_keeps_the_mean():
+    torch.manual_seed(0)
+    layer, x = DroppingLinear(8, 3, 0.25), torch.rand(2, 8)
+    layer(x).sum().backward()
+    assert (layer.weight.grad == 0).all(0).sum() == 2
+    mean = torch.stack([layer(x) for _ in range(2000)]).mean(0)
+    assert torch.allclose(mean, layer.eval()(x), atol=0.02)
