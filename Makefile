@@ -2,7 +2,7 @@ PYTHON ?= python3
 DEVICE ?= cuda
 BIN := .venv/bin
 
-.PHONY: demo test lint test-slurm benchmark gpu-check sieve-fit sieve-score
+.PHONY: demo test lint test-slurm benchmark gpu-check recipes sieve-fit sieve-score
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -30,6 +30,13 @@ test-slurm: .venv/.installed
 
 benchmark: .venv/.peers
 	$(BIN)/python -m benchmarks
+
+# The search starts from recipes.toml alone, so that it repeats.
+SEARCHED := pda_cli/methods/lookup/searched.toml
+recipes: .venv/.installed
+	: > $(SEARCHED)
+	$(BIN)/pda sweep development --runs runs/development
+	$(BIN)/pda report --runs runs/development --select oracle --settings-out $(SEARCHED)
 
 sieve-fit sieve-score: sieve-%: .venv/.installed
 	$(BIN)/python -m benchmarks.sieve $*

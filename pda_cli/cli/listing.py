@@ -49,6 +49,7 @@ def _on_disk(dataset: Dataset) -> str:
 def _settings(method: str) -> None:
     from pda_cli.methods.lookup.recipes import ignored_settings, recipe
     from pda_cli.methods.lookup.registry import find_method
+    from pda_cli.methods.ranges import ranges_of
 
     entry = find_method(method)
     kind, columns = entry.cls.settings_type(), []
@@ -57,5 +58,9 @@ def _settings(method: str) -> None:
         idle = ignored_settings(entry, kind(**values), tune)
         columns.append({key: "-" if key in idle else str(value) for key, value in values.items()})
     print(f"{entry.name} on Office-31. Change a setting with --set KEY=VALUE. A dash marks one with no effect.\n")
-    rows = [[key, *(column[key] for column in columns), f.description or ""] for key, f in kind.model_fields.items()]
-    print_table(["Setting", "head", "full", "Meaning"], [row for row in rows if row[1:3] != ["-", "-"]])
+    ranges = ranges_of(kind)
+    rows = [
+        [key, *(column[key] for column in columns), str(ranges.get(key, "")), field.description or ""]
+        for key, field in kind.model_fields.items()
+    ]
+    print_table(["Setting", "head", "full", "Search", "Meaning"], [row for row in rows if row[1:3] != ["-", "-"]])

@@ -29,6 +29,9 @@ def sweep(
     split_seeds: Annotated[
         str | None, typer.Option("--split-seeds", "--split-seed", help="A random draw of target classes for each.")
     ] = None,
+    trials: Annotated[
+        int | None, typer.Option(min=1, help="Search: so many draws of each method's settings, the first its recipe.")
+    ] = None,
     target_classes: Annotated[str | None, typer.Option(help="Counts, as in 5,10,20, or one list of names.")] = None,
     source: Annotated[str | None, typer.Option(help="With --target, a single task.")] = None,
     target: Annotated[str | None, typer.Option(help="With --source, a single task.")] = None,
@@ -73,7 +76,7 @@ def sweep(
     flags = {"unlabelled": unlabelled or None, "open_set": open_set or None}
     where = {"benchmarks": benchmark, "tasks": [f"{source or ''}:{target}"] if target else tasks}
     grid = load_grid(preset).updated(
-        {**paths, **axes, **choices, **flags, **where, "set": o.parse_overrides(overrides, steps)}
+        {**paths, **axes, **choices, **flags, **where, "trials": trials, "set": o.parse_overrides(overrides, steps)}
     )
     grid.task_list()  # a mistake is answered before torch loads
 

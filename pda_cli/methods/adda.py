@@ -13,14 +13,14 @@ from pydantic import Field
 
 from pda_cli.methods.base import Batch, Domains, Method, Stage, Terms
 from pda_cli.methods.losses import domain_loss
-from pda_cli.methods.settings import Sizes, TwoStageSettings, Weight
+from pda_cli.methods.settings import LossWeight, Sizes, TwoStageSettings
 from pda_cli.models.layers import mlp
 from pda_cli.models.network import without_training
 
 
 class AddaSettings(TwoStageSettings):
     discriminator: Sizes = Field([1024, 1024], description="the discriminator's hidden layers")
-    adversarial_weight: Weight = Field(0.1, description="the weight of the target encoder's loss")
+    adversarial_weight: LossWeight = Field(0.1, description="the weight of the target encoder's loss")
 
 
 class Adda(Method):

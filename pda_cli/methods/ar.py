@@ -5,7 +5,7 @@ finds most like the target.
 """
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
@@ -13,7 +13,8 @@ from torch import Tensor
 
 from pda_cli.methods.base import Batch, Domains, Method, Problem, Stage, Terms, linear_encoder
 from pda_cli.methods.losses import entropy, weighted_cross_entropy
-from pda_cli.methods.settings import Count, Settings, Share, Sizes, Weight
+from pda_cli.methods.ranges import Around
+from pda_cli.methods.settings import Count, LossWeight, Settings, Share, Sizes, Weight
 from pda_cli.methods.solvers.reweighting import critic_scores, solve_weights
 from pda_cli.models.layers import UnitLinear, initialised
 from pda_cli.models.network import Head, Output, without_training
@@ -23,7 +24,9 @@ SAMPLED_BATCHES = 2000  # of the source, in a pass. The authors sample as many f
 
 class ReweightingSettings(Settings):
     smoothing: Share = Field(0.1, description="label smoothing on the source")
-    rho: Weight = Field(5.0, description="the most that the source's weights may vary: mean (w − 1)²")
+    rho: Annotated[Weight, Around(4)] = Field(
+        5.0, description="the most that the source's weights may vary: mean (w − 1)²"
+    )
     refreshes: Count = Field(8, description="how many times in the run the source's weights are set")
     critic: Sizes = Field([1024, 1024], description="the critic's hidden layers")
     critic_steps: Count = Field(6000, description="steps to fit the critic at each refresh")
@@ -88,7 +91,7 @@ class Reweighting(Method):
 
 
 class ArSettings(ReweightingSettings):
-    entropy_weight: Weight = Field(0.1, description="the weight of the target's entropy")
+    entropy_weight: LossWeight = Field(0.1, description="the weight of the target's entropy")
 
 
 class Ar(Reweighting):

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from pda_cli.methods.ar import Reweighting, ReweightingSettings
 from pda_cli.methods.base import Batch, Domains, Stage, Terms, from_all_ranks
-from pda_cli.methods.settings import Weight
+from pda_cli.methods.settings import LossWeight
 from pda_cli.methods.solvers.neighbours import nearest_others
 from pda_cli.models.network import Output
 
@@ -32,8 +32,8 @@ def pca_classifier(source: Tensor, labels: Tensor, target: Tensor, classes: int)
 
 class ArpmSettings(ReweightingSettings):
     power: float = Field(6.0, ge=1, description="α")
-    power_weight: Weight = Field(1.0, description="the weight of the α-power term")
-    neighbour_weight: Weight = Field(0.1, description="the weight of agreement with each neighbour's neighbour")
+    power_weight: LossWeight = Field(1.0, description="the weight of the α-power term")
+    neighbour_weight: LossWeight = Field(0.1, description="the weight of agreement with each neighbour's neighbour")
 
 
 class Arpm(Reweighting):

@@ -13,7 +13,7 @@ from torch import Tensor
 from pda_cli.methods.base import Batch, Terms
 from pda_cli.methods.losses import domain_errors, entropy, weighted_cross_entropy, weighted_mean
 from pda_cli.methods.pada import Pada, PadaSettings
-from pda_cli.methods.settings import Share, Weight
+from pda_cli.methods.settings import LossWeight, Share
 
 
 def complement_loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
@@ -26,8 +26,8 @@ def complement_loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
 
 
 class Ba3usSettings(PadaSettings):
-    entropy_weight: Weight = Field(0.1, description="the weight of the target's entropy")
-    complement_weight: Weight = Field(1.0, description="the weight of the term that flattens the wrong classes")
+    entropy_weight: LossWeight = Field(0.1, description="the weight of the target's entropy")
+    complement_weight: LossWeight = Field(1.0, description="the weight of the term that flattens the wrong classes")
     lent_share: Share = Field(0.25, description="source images shown as target at the start, as a share of the batch")
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pda_cli.methods.base import Batch, Method, Terms, whole_batch
 from pda_cli.methods.losses import mmd
-from pda_cli.methods.settings import Settings, Weight
+from pda_cli.methods.settings import LossWeight, Settings
 
 
 def both_domains(source: Tensor, target: Tensor) -> tuple[Tensor, int]:
@@ -17,7 +17,7 @@ def both_domains(source: Tensor, target: Tensor) -> tuple[Tensor, int]:
 
 
 class DanSettings(Settings):
-    mmd_weight: Weight = Field(1.0, description="the weight of each MMD term")
+    mmd_weight: LossWeight = Field(1.0, description="the weight of each MMD term")
 
 
 class Dan(Method):

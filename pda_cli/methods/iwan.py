@@ -9,11 +9,11 @@ from pydantic import Field
 from pda_cli.methods.base import Batch, Terms
 from pda_cli.methods.losses import domain_loss, entropy, importance
 from pda_cli.methods.revgrad import RevGrad
-from pda_cli.methods.settings import AdversarialSettings, Weight
+from pda_cli.methods.settings import AdversarialSettings, LossWeight, Weight
 
 
 class IwanSettings(AdversarialSettings):
-    entropy_weight: Weight = Field(0.1, description="the weight of the target's entropy")
+    entropy_weight: LossWeight = Field(0.1, description="the weight of the target's entropy")
     auxiliary_weight: Weight = Field(4.5, description="the weight of the domain loss that sets the source's weights")
 
 

@@ -3,19 +3,22 @@
 Moving source image i to target image j costs η1 · ‖f_i − f_j‖² − η2 · log p_j[y_i].
 """
 
+from typing import Annotated
+
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
 from pda_cli.methods.base import Batch, Method, Terms, from_all_ranks, whole_batch
-from pda_cli.methods.settings import Positive, Settings, Weight
+from pda_cli.methods.ranges import Around
+from pda_cli.methods.settings import LossWeight, Positive, Settings, Weight
 from pda_cli.methods.solvers.transport import transport_plan
 
 
 class TransportSettings(Settings):
     feature_cost: Weight = Field(0.003, description="η1, the weight of distance in the cost")
     label_cost: Weight = Field(0.75, description="η2, the weight of cross-entropy in the cost")
-    transport_weight: Weight = Field(10.0, description="η3, the weight of the transport term")
+    transport_weight: LossWeight = Field(10.0, description="η3, the weight of the transport term")
     epsilon: Positive = Field(0.01, description="the entropic regularisation of the plan")
 
 
@@ -40,7 +43,7 @@ class TransportMethod(Method):
 
 
 class JumbotSettings(TransportSettings):
-    tau: Positive = Field(0.06, description="the penalty on mass that is made or lost")
+    tau: Annotated[Positive, Around(4)] = Field(0.06, description="the penalty on mass that is made or lost")
 
 
 class Jumbot(TransportMethod):

@@ -3,19 +3,24 @@
 RevGrad, with each source class weighted by how much of the target's probability it gets.
 """
 
+from typing import Annotated
+
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from pda_cli.methods.base import Batch, Domains, Stage, Terms
 from pda_cli.methods.losses import weighted_cross_entropy
+from pda_cli.methods.ranges import Around
 from pda_cli.methods.revgrad import RevGrad
 from pda_cli.methods.settings import AdversarialSettings, Count, Positive
 
 
 class PadaSettings(AdversarialSettings):
     refreshes: Count = Field(10, description="how many times in the run the class weights are set")
-    sharpness: Positive = Field(1.0, description="class weights come from softmax(sharpness · logits)")
+    sharpness: Annotated[Positive, Around(3)] = Field(
+        1.0, description="class weights come from softmax(sharpness · logits)"
+    )
 
 
 class Pada(RevGrad):

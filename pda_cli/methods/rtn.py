@@ -10,12 +10,12 @@ from torch import nn
 from pda_cli.methods.base import Batch, Method, Problem, Terms
 from pda_cli.methods.dan import DanSettings, both_domains
 from pda_cli.methods.losses import entropy, mmd, ramp
-from pda_cli.methods.settings import Positive, Settings, Weight
+from pda_cli.methods.settings import LossWeight, Positive, Settings
 from pda_cli.models.network import Head
 
 
 class RtnSettings(DanSettings):
-    entropy_weight: Weight = Field(0.1, description="the weight of the target's entropy")
+    entropy_weight: LossWeight = Field(0.1, description="the weight of the target's entropy")
     ramp: Positive = Field(0.5, description="the share of the run over which the entropy term rises")
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pda_cli.methods.base import Batch, Method, Problem, Terms, linear_encoder
 from pda_cli.methods.losses import entropy
-from pda_cli.methods.settings import Positive, Settings, Weight
+from pda_cli.methods.settings import LossWeight, Positive, Settings
 from pda_cli.methods.solvers.optimisers import Groups
 from pda_cli.models.layers import Dropout, initialised
 from pda_cli.models.network import Head
@@ -29,8 +29,8 @@ class NormKeepingDropout(Dropout):
 class SafnSettings(Settings):
     separate_passes: bool = Field(True, description="batch-normalise each domain by its own statistics")
     norm_stride: Positive = Field(1.0, description="Δr, how much longer each embedding is asked to be")
-    norm_weight: Weight = Field(0.05, description="the weight of each domain's norm term")
-    entropy_weight: Weight = Field(0.1, description="the weight of the target's entropy")
+    norm_weight: LossWeight = Field(0.05, description="the weight of each domain's norm term")
+    entropy_weight: LossWeight = Field(0.1, description="the weight of the target's entropy")
 
 
 class Safn(Method):

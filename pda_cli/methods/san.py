@@ -18,7 +18,7 @@ from torch import Tensor
 from pda_cli.methods.base import Batch, Terms, from_all_ranks
 from pda_cli.methods.losses import domain_labels, entropy, ramp
 from pda_cli.methods.revgrad import RevGrad
-from pda_cli.methods.settings import AdversarialSettings, Positive, Weight
+from pda_cli.methods.settings import AdversarialSettings, LossWeight, Positive, Weight
 from pda_cli.methods.solvers.optimisers import Groups, LazySgd
 from pda_cli.models.discriminators import ClassDiscriminators, StackedLinear
 from pda_cli.models.network import Output
@@ -38,7 +38,7 @@ def selective_loss(
 
 
 class SanSettings(AdversarialSettings):
-    entropy_weight: Weight = Field(0.1, description="the weight of the target's entropy")
+    entropy_weight: LossWeight = Field(0.1, description="the weight of the target's entropy")
     weighting: Literal["release", "paper"] = Field("release", description="how instance and class weights are made")
     sharpness: Positive = Field(10.0, description="the release's weights come from softmax(sharpness · logits)")
     threshold: Weight = Field(1e-4, description="on a CPU, pairs of an image and a class with less weight are skipped")

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from pda_cli.methods.ranges import Around
 from pda_cli.models.layers import Init
 
 
@@ -20,6 +21,7 @@ def _sizes(value: object) -> object:
 
 
 Weight = Annotated[float, Field(ge=0)]
+LossWeight = Annotated[Weight, Around(4)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(ge=1, le=100_000)]
@@ -47,7 +49,7 @@ class StepSettings(Group):
 
 class OptimiserSettings(Group):
     optimizer: Annotated[Literal["sgd", "adamw"], Caseless] = Field("sgd", description="sgd or adamw")
-    lr: Positive = Field(0.01, description="the head's learning rate, before the schedule")
+    lr: Annotated[Positive, Around(3)] = Field(0.01, description="the head's learning rate, before the schedule")
     lr_schedule: Annotated[Literal["inverse", "cosine", "linear", "constant"], Caseless] = Field(
         "inverse", description="how the rate falls over a stage: inverse, cosine, linear or constant"
     )
@@ -90,8 +92,8 @@ class Settings(RunSettings, NetworkSettings, OptimiserSettings, StepSettings):
 class AdversarialSettings(Settings):
     discriminator: Sizes = Field([1024, 1024], description="the discriminator's hidden layers")
     discriminator_norm: bool = Field(False, description="batch norm in the discriminator, in place of dropout")
-    adversarial_weight: Weight = Field(1.0, description="the weight of the domain loss")
-    reversal: Weight = Field(1.0, description="the ceiling of the gradient reversal")
+    adversarial_weight: LossWeight = Field(1.0, description="the weight of the domain loss")
+    reversal: Annotated[Weight, Around(2)] = Field(1.0, description="the ceiling of the gradient reversal")
     ramp: Positive = Field(0.5, description="the share of the run over which ramped terms rise")
 
 

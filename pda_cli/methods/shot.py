@@ -4,6 +4,7 @@ Train on the source, fix the classifier, then adapt the encoder on the target al
 """
 
 import math
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +13,8 @@ from torch import Tensor, nn
 
 from pda_cli.methods.base import Batch, Domains, Method, Problem, Stage, Terms, linear_encoder
 from pda_cli.methods.losses import entropy
-from pda_cli.methods.settings import Count, Settings, Share, TwoStageSettings, Weight
+from pda_cli.methods.ranges import Range
+from pda_cli.methods.settings import Count, LossWeight, Settings, Share, TwoStageSettings
 from pda_cli.models.layers import UnitLinear
 from pda_cli.models.network import Head, without_training
 
@@ -33,9 +35,11 @@ def centroid_labels(embedding: Tensor, logits: Tensor, min_count: int) -> Tensor
 
 class ShotSettings(TwoStageSettings):
     smoothing: Share = Field(0.1, description="label smoothing on the source")
-    pseudo_weight: Weight = Field(0.3, description="the weight of cross-entropy to the pseudo-labels")
-    entropy_weight: Weight = Field(1.0, description="the weight of the target's entropy")
-    min_count: int = Field(10, ge=0, description="a class needs more predictions than this to be a pseudo-label")
+    pseudo_weight: LossWeight = Field(0.3, description="the weight of cross-entropy to the pseudo-labels")
+    entropy_weight: LossWeight = Field(1.0, description="the weight of the target's entropy")
+    min_count: Annotated[int, Range(0, 10)] = Field(
+        10, ge=0, description="a class needs more predictions than this to be a pseudo-label"
+    )
     refreshes: Count = Field(15, description="how many times the pseudo-labels are set")
     source_epochs: int = Field(0, ge=0, description="end the source stage after this many passes; 0 sets no limit")
     target_epochs: int = Field(0, ge=0, description="end the adapting stage after this many passes; 0 sets no limit")

@@ -32,6 +32,8 @@ class Grid:
     split_seeds: list[int] = field(default_factory=list)
     target_classes: list[str] = field(default_factory=list)  # each a count, or names between commas
     set: dict[str, list[Any]] = field(default_factory=dict)
+    set_for: dict[str, dict[str, list[Any]]] = field(default_factory=dict)  # in a file, [set.METHOD]
+    trials: int = 1
     backbone: str | None = None
     weights: str | None = None
     tune: str | None = None
@@ -48,12 +50,15 @@ class Grid:
             given.setdefault("tasks", [])
         elif "tasks" in given:
             given["benchmarks"] = [name for name in self.benchmarks if not match_names([name], BENCHMARKS)]
-        return replace(self, **given | {"set": self.set | given.get("set", {})})
+        common = given.get("set", {})
+        own = {name: {k: v for k, v in table.items() if k not in common} for name, table in self.set_for.items()}
+        return replace(self, **given | {"set": self.set | common, "set_for": own})
 
     def task_list(self) -> list[Task]:
         pairs = self._pairs()
         axes: list[list[Any]] = [pairs, self.target_classes or [None], self.split_seeds or [None]]
-        if (size := prod(map(len, [*axes, self.methods, self.seeds, *self.set.values()]))) > MAX_RUNS:
+        settings = sum(prod(map(len, self._axes(method).values())) for method in self.methods)
+        if (size := prod(map(len, [*axes, self.seeds])) * settings * self.trials) > MAX_RUNS:
             raise UsageError(f"That is {size:,} runs, over the limit of {MAX_RUNS:,} for one sweep. Split it up.")
         root = Path(self.root) if self.root else None
         return [
@@ -82,9 +87,13 @@ class Grid:
             raise UsageError(f"{':'.join(strangers[0])} is not a task of {', '.join(self.benchmarks)}.")
         return [allowed[name_key(source), name_key(target)] for source, target in pairs] or usual
 
-    def settings_for(self, keys: list[str]) -> Iterator[dict[str, Any]]:
-        """Each combination of the swept settings that are among a method's `keys`."""
-        axes = {key: values for key, values in self.set.items() if key in keys}
+    def _axes(self, method: str) -> dict[str, list[Any]]:
+        return self.set | self.set_for.get(method_name(method), {})
+
+    def settings_for(self, method: str, keys: list[str]) -> Iterator[dict[str, Any]]:
+        """Each combination of the method's own table, and of the common settings that are among its `keys`."""
+        own = self.set_for.get(method_name(method), {})
+        axes = {key: values for key, values in self._axes(method).items() if key in keys or key in own}
         return (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
 
 
@@ -109,6 +118,10 @@ def _convert(key: str, value: Any) -> Any:
         if not all(item.isdecimal() for item in _items(key, value)):
             raise UsageError(f"{key} must be whole numbers, as in 0,1,2, not {value!r}.")
         return [int(item) for item in _items(key, value)]
+    if key == "trials":
+        if isinstance(value, bool) or not str(value).strip().isdecimal() or not int(value):
+            raise UsageError(f"trials must be a whole number from 1, not {value!r}.")
+        return int(value)
     if key == "target_classes":
         choices = (
             [",".join(map(str, v)) if isinstance(v, list) else v for v in value] if isinstance(value, list) else value
@@ -124,7 +137,9 @@ def _convert(key: str, value: Any) -> Any:
     if isinstance(value, dict):
         if [] in value.values():
             raise UsageError("A setting under [set] has an empty list of values.")
-        return {setting_key(name): v if isinstance(v, list) else [v] for name, v in value.items()}
+        if len(axes := {setting_key(name): v for name, v in value.items()}) < len(value):
+            raise UsageError(f"A setting under [set] is given twice, among {', '.join(value)}.")
+        return {name: v if isinstance(v, list) else [v] for name, v in axes.items()}
     return str(value).strip().lower() if key == "tune" else value
 
 
@@ -156,7 +171,7 @@ def _read(path: Path) -> Grid:
     table = read_toml(path)
     if "domains" in map(setting_key, table):  # it is a benchmark's file
         return Grid(benchmarks=[str(path.absolute())])
-    keys = [entry.name for entry in fields(Grid)]
+    keys = [entry.name for entry in fields(Grid) if entry.name != "set_for"]
     values: dict[str, Any] = {}
     for name, value in table.items():
         key = setting_key(name) + "s" if setting_key(name) + "s" in keys else setting_key(name)  # `seed` is `seeds`
@@ -166,7 +181,16 @@ def _read(path: Path) -> Grid:
             raise UsageError(f"{path} gives {key} twice.")
         values[key] = value
     steps = {"set": {"steps": values.pop("steps")}} if "steps" in values else {}
-    return _anchored(Grid().updated(values).updated(steps), path.parent)
+    tables = values["set"] if isinstance(values.get("set"), dict) else {}
+    own = {name: tables.pop(name) for name, table in list(tables.items()) if isinstance(table, dict)}
+    grid = Grid(methods=list(own) or PAPER_METHODS).updated(values).updated(steps)
+    set_for = {method_name(name, must_exist=False): _convert("set", table) for name, table in own.items()}
+    if len(set_for) < len(own):
+        raise UsageError(f"{path} has two tables for one method, among {', '.join(own)}.")
+    grid = _anchored(replace(grid, set_for=set_for), path.parent)
+    if idle := set_for.keys() - {method_name(method, must_exist=False) for method in grid.methods}:
+        raise UsageError(f"{path} has settings for {min(idle)}, which is not among its methods.")
+    return grid
 
 
 def _anchored(grid: Grid, folder: Path) -> Grid:
@@ -178,14 +202,11 @@ def _anchored(grid: Grid, folder: Path) -> Grid:
     def domain(text: str) -> str:
         return text if not text or grid.benchmarks or match_names([text], DOMAINS) else beside(text)
 
-    methods = [beside(method) if is_plugin(method) else method for method in grid.methods]
-    for method in methods:
-        method_name(method)
     return replace(
         grid,
         tasks=[":".join(map(domain, _pair(task, bool(grid.from_run)))) for task in grid.tasks],
         benchmarks=[name if match_names([name], BENCHMARKS) else beside(name) for name in grid.benchmarks],
-        methods=methods,
+        methods=[beside(method) if is_plugin(method) else method for method in grid.methods],
         weights=grid.weights and beside(grid.weights),
         root=grid.root and beside(grid.root),
         from_run=beside(grid.from_run) if grid.from_run and os.path.isdir(beside(grid.from_run)) else grid.from_run,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from pda_cli.console import track
@@ -45,17 +46,18 @@ def requests(grid: Grid, runs: Path) -> Iterator[Request]:
     earlier = find_run(grid.from_run, runs).path.absolute() if grid.from_run else None
     for task in grid.task_list():
         for method in grid.methods:
-            for overrides in grid.settings_for(keys[method]):
-                for seed in grid.seeds:
-                    yield Request(
-                        method, task, grid.backbone, weights, grid.tune, seed, overrides, grid.recipe, earlier
-                    )
+            for overrides, trial, seed in product(
+                grid.settings_for(method, keys[method]), range(grid.trials), grid.seeds
+            ):
+                yield Request(
+                    method, task, grid.backbone, weights, grid.tune, seed, overrides, grid.recipe, earlier, trial
+                )
 
 
 def plan_jobs(grid: Grid, planner: Planner, runner: Runner, remote: bool = False) -> list[Job]:
     """Raises on the first mistake in the data or the settings. Requests that are the same run count once.
 
-    `remote` GPUs may be too old for bfloat16, so a run counts as finished at either half precision.
+    `remote` machines may have bfloat16 or lack it, so a run counts as finished either way.
     """
     jobs, asked = {}, list(requests(grid, runner.runs))
     # One mode serves the whole sweep, so by default it is `full` only if that is the default of every run.
@@ -64,13 +66,15 @@ def plan_jobs(grid: Grid, planner: Planner, runner: Runner, remote: bool = False
         plan = planner.plan(request)
         record = plan.record
         draw = "" if record.split_seed is None else f", draw {record.split_seed}"
+        trial = f", trial {record.trial}" if record.trial else ""
         changed = "".join(f", {key}={value}" for key, value in record.overrides.items())
         classes = len(record.target_classes) or "unknown"
         task = f"{record.source} → {record.target} ({classes} classes{draw})"
-        title = f"{record.method}, {task}, seed {request.seed}{changed}"
+        title = f"{record.method}, {task}, seed {request.seed}{trial}{changed}"
         inputs = fingerprint([record.data, plan.backbone.key(), record.precision])
-        unsure = remote and plan.device.type == "cuda" and plan.settings.precision == "auto"
-        ids = [plan.id, *(map(plan.id_at, ("bfloat16", "float16")) if unsure else ())]
+        unsure = remote and plan.settings.precision == "auto"
+        other = "float16" if plan.device.type == "cuda" else "float32"
+        ids = [plan.id, *(map(plan.id_at, ("bfloat16", other)) if unsure else ())]
         finished = next(filter(runner.is_finished, ids), None)
         run_id = (finished or plan.id) if plan.backbone.views[0].digest else ""
         jobs[plan.id] = Job(request, run_id, title, bool(finished), plan.settings.threads, inputs)

@@ -22,12 +22,13 @@ from pda_cli.engine.planning.resolve import choose_tune, choose_views, matrix_ba
 from pda_cli.errors import UsageError
 from pda_cli.files import fingerprint
 from pda_cli.methods.base import Problem
-from pda_cli.methods.lookup.recipes import apply_overrides, recipe
+from pda_cli.methods.lookup.recipes import apply_overrides, ignored_settings, recipe
 from pda_cli.methods.lookup.registry import Entry, find_method
+from pda_cli.methods.ranges import draw
 from pda_cli.methods.settings import Settings
 from pda_cli.models.backbones import identify
 from pda_cli.runs.folder import Run
-from pda_cli.runs.record import Backbone, Record
+from pda_cli.runs.record import FEATURES, Backbone, Record
 
 TUNING_CROP = 0.875  # at most, so that random crops have room to move
 
@@ -145,14 +146,19 @@ class Planner:
         values = recipe(*kind, request.overrides.get("optimizer"))
         inherited = start.inherited_settings(earlier) if earlier else {}
         settings, overrides, ignored = resolve_settings(request, entry, values, inherited, split, backbone)
+        fixed = {*request.overrides, *inherited, *ignored_settings(entry, settings, tune)}
+        if drawn := draw(type(settings), settings.model_dump(), request.trial, fixed):
+            request = replace(request, overrides={**request.overrides, **drawn})
+            settings, overrides, ignored = resolve_settings(request, entry, values, inherited, split, backbone)
         if source_free and (settings.holdout or (earlier and earlier.record.format == 1)):
             raise UsageError("A holdout, or a start from a run of format 1, needs the source's images. Give --source.")
         source, holdout = hold_out(split.source, settings.holdout, request.seed)
-        device = describe_device(self.place, settings.precision)
+        device = describe_device(self.place, settings.precision, FEATURES if len(matrices) == 2 else backbone.name)
         begun = start.start_of(earlier, split.target_name, source_free) if earlier else None
         record = Record(
             id="",
             method=entry.name,
+            title=entry.declared("title"),
             code=code_version(entry, recipe(*kind)),
             plugin=entry.digest,
             head=entry.head_builder and (earlier.record.head if earlier else entry.head_builder),
@@ -162,6 +168,8 @@ class Planner:
             backbone=backbone,
             settings=settings.model_dump(),
             overrides=overrides | ({"from": begun.label} if begun else {}),
+            trial=request.trial if drawn else 0,
+            drawn=sorted(drawn.keys() & overrides.keys()),
             **split.summary(),
             tasks=list(request.task.benchmark.tasks) if request.task.benchmark else [],
             from_features=bool(matrices),

@@ -22,6 +22,7 @@ class Request:
     overrides: Mapping[str, Any] = field(default_factory=dict)
     recipe: str | None = None  # a benchmark whose recipe to use in place of the task's own
     from_run: Path | None = None  # the folder of a finished run whose model to start from
+    trial: int = 0  # of a search; the first is the recipe
 
     def __post_init__(self) -> None:
         if self.tune not in (None, "full", "head"):

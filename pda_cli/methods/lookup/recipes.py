@@ -1,4 +1,4 @@
-"""A run's settings: the method's defaults, then `recipes.toml`, then the user's overrides."""
+"""A run's settings: the method's defaults, then `recipes.toml` and `searched.toml`, then the user's overrides."""
 
 import math
 import tomllib
@@ -9,10 +9,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from pda_cli.errors import UsageError, unknown
-from pda_cli.methods.lookup.registry import Entry
+from pda_cli.methods.lookup.registry import ABLATIONS, Entry
+from pda_cli.methods.ranges import ranges_of
 from pda_cli.methods.settings import Settings
 
 RECIPES = tomllib.loads(Path(__file__).with_name("recipes.toml").read_text(encoding="utf-8"))
+SEARCHED = tomllib.loads(Path(__file__).with_name("searched.toml").read_text(encoding="utf-8")).get("set", {})
 Table = dict[str, Any]
 
 
@@ -31,6 +33,7 @@ def recipe(
     transformer = transformer and ("lr" not in entry.own_settings or "optimizer" in entry.own_settings)
     layers: list[Table] = [
         mode,
+        _searched(entry) if tune == "head" else {},
         mode["backbones"].get(backbone, {}),
         mode.get("transformers", {}) if transformer else {},
     ]
@@ -46,6 +49,13 @@ def recipe(
     if entry.plugin:  # it scales every term not named "source", which a plug-in must ask for
         values.pop("full_trust", None)
     return kind(**{key: value for key, value in values.items() if key in takes}).model_dump()
+
+
+def _searched(entry: Entry) -> Table:
+    """What won the development search, for the nearest built-in method. An ablation takes its method's."""
+    name = next(iter(entry.lineage), "")
+    ranged = ranges_of(entry.cls.settings_type())
+    return {key: value for key, value in SEARCHED.get(ABLATIONS.get(name, name), {}).items() if key in ranged}
 
 
 def _tables(layer: Table, benchmark: str, methods: list[str]) -> Iterator[Table]:

@@ -28,7 +28,7 @@ METHODS = {
     "iwan": ("iwan:Iwan", "IWAN", "image weights from a second discriminator (2018)"),
     "etn": ("etn:Etn", "ETN", "image weights from a leaky classifier (2019)"),
     "safn": ("safn:Safn", "SAFN", "lengthens the embeddings (2019)"),
-    "ba3us": ("ba3us:Ba3us", "BA3US", "lends source images to the target (2020)"),
+    "ba3us": ("ba3us:Ba3us", "BA³US", "lends source images to the target (2020)"),
     "shot": ("shot:Shot", "SHOT", "adapts on the target alone (2020)"),
     "jumbot": ("jumbot:Jumbot", "JUMBOT", "unbalanced optimal transport (2021)"),
     "mpot": ("mpot:Mpot", "m-POT", "partial optimal transport (2022)"),
@@ -40,6 +40,7 @@ METHODS = {
         "finds the target's classes, then labels it (this project's)",
     ),
 }
+ABLATIONS = {"san-selective": "san", "san-entropy": "san"}
 DEFAULT_METHOD = "sieve"
 ALIASES = {"dann": "revgrad", "alexnet": "source-only"}
 
@@ -87,13 +88,13 @@ def is_plugin(text: str) -> bool:
     return text.endswith(".py") or ".py:" in text
 
 
-def method_name(text: str) -> str:
+def method_name(text: str, must_exist: bool = True) -> str:
     """The name that runs and tables use."""
     if is_plugin(text):
         file, _, name = text.rpartition(":")
         if not file.endswith(".py") or not name.isidentifier():
             raise UsageError(f"Name the class as well as its file, as in my_method.py:MyMethod, not {text!r}.")
-        if not Path(file).is_file():
+        if must_exist and not Path(file).is_file():
             raise UsageError(f"The method's file {file} does not exist.")
         return f"{Path(file).name}:{name}"
     if not (known := match_names([text], [*METHODS, *ALIASES]).get(text)):
