@@ -11,9 +11,10 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import commands, ours, peers
-from benchmarks.common import Setup, matmul_rate, start_side
+from benchmarks import commands, everyday, ours, peers, release
+from benchmarks.common import Setup, matmul_rate, row, start_side
 from pda_cli.data.pixels import cores
+from pda_cli.engine.device import choose_precision
 from pda_cli.methods.lookup.registry import METHODS
 
 PEER_METHODS = ("revgrad", "dan", "rtn", "adda")
@@ -27,14 +28,11 @@ def side(ours=True):
         yield lambda function, *arguments, **options: pool.submit(function, *arguments, **options).result()
 
 
-def row(name, ours, unit, peer=None, note=""):
-    return {"name": name, "ours": ours, "peer": peer, "unit": unit, "ratio": peer and peer / ours, "note": note}
-
-
 class Suite:
     def __init__(self, setup, us, them, scratch):
         self.setup, self.us, self.them, self.scratch = setup, us, them, scratch
-        self.rate = us(matmul_rate, setup)
+        self.precision = choose_precision(torch.device(setup.device), "auto")  # a backbone's
+        self.rates = {name: us(matmul_rate, setup, name) for name in {"float32", self.precision}}
         # Two cores take over ten seconds for a full-size step, so a CPU gets a smaller batch on both sides.
         self.full = {
             "batch_size": 36 if setup.gpu else 2 if setup.quick else 8,
@@ -42,13 +40,15 @@ class Suite:
         }
         self.full_steps = 20 if setup.gpu else 1
 
-    def share(self, seconds, operations):
-        return f"{operations / seconds / self.rate:.0%} of the limit" if operations else ""
+    def share(self, seconds, operations, head=False):
+        """A `head` step is in float32, on one core."""
+        limit = self.rates["float32"] / (1 if self.setup.gpu else cores()) if head else self.rates[self.precision]
+        return f"{operations / seconds / limit:.0%} of the limit" if operations else ""
 
     def steps(self, name, count, workers, method, tune, **settings):
         peer, workers = self.them(peers.step_seconds, self.setup, count, workers, method, tune, **settings)
         seconds, operations = self.us(ours.step_seconds, self.setup, count, method, tune, **settings)
-        return row(name, 1e3 * seconds, "ms", 1e3 * peer, self.share(seconds, operations)), workers
+        return row(name, 1e3 * seconds, "ms", 1e3 * peer, self.share(seconds, operations, tune == "head")), workers
 
     def discriminators(self):
         real = self.us(ours.real_weights, self.setup)
@@ -61,10 +61,15 @@ class Suite:
             yield row(name, 1e3 * seconds, "ms", 1e3 * peer, f"{pairs:.1f} pairs an image; gradient gap {gap:.0e}")
 
     def features(self):
-        count = 2048 if self.setup.gpu else 16 if self.setup.quick else 192
-        peer = self.them(peers.feature_seconds, self.setup, count)
-        seconds, operations = self.us(ours.feature_seconds, self.setup, count)
-        yield row("Cold features, an image", 1e3 * seconds, "ms", 1e3 * peer, self.share(seconds, operations))
+        count = 2048 if self.setup.gpu else 16 if self.setup.quick else 96
+        paths = self.setup.plan("source-only", "head").source.paths[:count]
+        cases = {"Office-31": paths, "12 MP JPEGs": commands.phone_photos(self.scratch, paths[: max(16, count // 3)])}
+        for backbone in ["resnet50"] if self.setup.weights else ["resnet50", "clip+dinov2"]:
+            for name, files in cases.items():
+                peer = self.them(peers.feature_seconds, self.setup, backbone, files)
+                seconds, operations = self.us(ours.feature_seconds, self.setup, backbone, files)
+                note = self.share(seconds, operations)
+                yield row(f"Cold features, `{backbone}`, {name}, an image", 1e3 * seconds, "ms", 1e3 * peer, note)
 
     def inputs(self):
         peer, seconds = self.them(peers.input_seconds, self.setup), self.us(ours.input_seconds, self.setup)
@@ -73,7 +78,7 @@ class Suite:
     def head(self):
         for method in (*PEER_METHODS, "san"):
             count = 10 if self.setup.quick or method == "san" else 60
-            yield self.steps(f"`head` step, {method}", count, None, method, "head")[0]
+            yield self.steps(f"`head` step, {method}", count, [0], method, "head")[0]
 
     def tuning(self):
         workers = None
@@ -115,20 +120,11 @@ class Suite:
             )
 
     def scale(self):
-        cases = [
-            ("san", 40_000, 10_000, {"bottleneck": 0, "discriminator": [128], "steps": 5}),
-            ("sieve", 40_000, 50_000, {"threads": 0}),
-        ]
-        for method, n_source, n_target, settings in cases:
-            sizes = [size // (20 if self.setup.quick else 1) for size in (n_source, n_target)]
-            with side() as fresh:
-                seconds, peak = fresh(ours.large_run, self.setup, method, *sizes, **settings)
-            yield row(
-                f"Peak memory, {method}, 1,000 classes, {sizes[0]:,} → {sizes[1]:,} images",
-                peak / 1e9,
-                "GB",
-                note=f"{seconds:.0f} s",
-            )
+        n_source, n_target = (2000, 500) if self.setup.quick else (40_000, 10_000)
+        with side() as fresh:
+            settings = {"bottleneck": 0, "discriminator": [128], "steps": 5}
+            seconds, peak = fresh(ours.large_run, self.setup, "san", n_source, n_target, **settings)
+        yield row(f"Peak memory, SAN, 1,000 classes, {n_source:,} → {n_target:,} images", peak / 1e9, "GB")
         target = commands.draw_images(self.scratch / "target", 500, 84)
         for count in (1000, 2000) if self.setup.quick else (10_000, 40_000):
             task = ["--source", commands.draw_images(self.scratch / str(count), count, 1000), "--target", target]
@@ -137,6 +133,12 @@ class Suite:
                 "train", "--method", "san", *task, *options, env={"PDA_HOME": str(self.scratch / "home")}
             )
             yield row(f"`pda train`, small-cnn, {count:,} new images", seconds, "s", note=f"{peak / 1e9:.1f} GB")
+
+    def everyday(self):
+        return everyday.rows(self.setup, self.scratch)
+
+    def release(self):
+        return release.rows(self.setup, self.scratch)
 
     def commands(self):
         runs, many = self.scratch / "runs", self.scratch / "many"
@@ -164,6 +166,7 @@ class Suite:
 
 def main():
     groups = ["discriminators", "features", "inputs", "head", "tuning", "gpu", "methods", "scale", "commands"]
+    groups += ["everyday", "release"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--only", nargs="+", choices=groups, help="default: all; on a CPU, all but gpu")
@@ -178,8 +181,9 @@ def main():
             torch.cuda.get_device_name() if setup.gpu else f"{cores()} {torch.backends.cpu.get_cpu_capability()} cores"
         )
         record = {"hardware": hardware, "system": platform.platform(), "torch": torch.__version__, "quick": setup.quick}
-        record |= {"gflops": suite.rate / 1e9, "rows": []}
-        print(f"{hardware}, {record['gflops']:,.0f} GFLOP/s, torch {torch.__version__}\n")
+        record |= {"gflops": {name: rate / 1e9 for name, rate in suite.rates.items()}, "rows": []}
+        rates = ", ".join(f"{rate:,.0f} GFLOP/s in {name}" for name, rate in record["gflops"].items())
+        print(f"{hardware}, {rates}, torch {torch.__version__}\n")
         print("| Measure | pda | Other side | Ratio | Note |\n|---|--:|--:|--:|---|")
         for group in options.only or [group for group in groups if group != "gpu" or setup.gpu]:
             for result in getattr(suite, group)():

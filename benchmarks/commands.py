@@ -59,3 +59,13 @@ def draw_images(folder, count, classes):
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(rng.integers(256, size=(32, 32, 3), dtype=np.uint8)).save(path)
     return Path(folder)
+
+
+def phone_photos(folder, paths):
+    """The images at 4,000 × 3,000, with a sensor's grain, which is what makes such files large."""
+    grain, photos = np.random.default_rng(0).normal(0, 4, (3000, 4000, 1)).astype(np.int16), []
+    for index, path in enumerate(paths):
+        large = np.asarray(Image.open(path).convert("RGB").resize((4000, 3000))) + grain
+        photos.append(str(folder / f"phone-{index}.jpg"))
+        Image.fromarray(large.clip(0, 255).astype(np.uint8)).save(photos[-1], quality=92)
+    return photos

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 
 from pda_cli.console import silence
 from pda_cli.data.splits import Task
@@ -62,9 +63,20 @@ def seconds_each(work, count, warm_up=1, repeats=3):
     return statistics.median(times)
 
 
-def matmul_rate(setup):
-    """Operations a second on large matrices, in the arithmetic that a backbone uses here."""
-    size, dtype = (8192, torch.bfloat16) if setup.gpu else (2048, torch.float32)
+def matmul_rate(setup, precision):
+    """The most operations a second that any library here reaches on large matrices."""
+    size, dtype = 8192 if setup.gpu else 2048, getattr(torch, precision)
     a = torch.randn(size, size, device=setup.device, dtype=dtype)
-    out = torch.empty_like(a)
-    return 2 * size**3 / min(seconds_each(lambda: torch.mm(a, a, out=out), 3, repeats=1) for _ in range(5))
+    products = [lambda: a @ a]
+    if not setup.gpu:  # torch's own choice of library is often not the fastest
+        weight = a.view(size, size, 1, 1).contiguous(memory_format=torch.channels_last)
+        products.append(lambda: F.conv2d(a.view(8, 16, 16, size).permute(0, 3, 1, 2), weight))
+        products += [lambda: a.numpy() @ a.numpy()] * (dtype == torch.float32)
+        if torch.backends.mkldnn.is_available():
+            blocked = a.to_mkldnn()
+            products.append(lambda: F.linear(blocked, blocked))
+    return 2 * size**3 / min(seconds_each(product, 1, repeats=1) for product in products for _ in range(3))
+
+
+def row(name, ours, unit, peer=None, note=""):
+    return {"name": name, "ours": ours, "peer": peer, "unit": unit, "ratio": peer and peer / ours, "note": note}

@@ -12,12 +12,14 @@ from unittest import mock
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.common import seconds_each
 from pda_cli.engine.device import prepare, threads
-from pda_cli.engine.feeding.features import load_features
+from pda_cli.engine.feeding import features
 from pda_cli.engine.feeding.inputs import Features
+from pda_cli.engine.labelling.inference import unlabelled_images
 from pda_cli.engine.training.build import build_method, build_trainer, plan_inputs
 from pda_cli.engine.training.loop import Trainer
 from pda_cli.engine.training.optimiser import Optimiser
@@ -82,10 +84,10 @@ def discriminator_seconds(setup, width, hidden, all_weights):
     method = build_method(plan)
     bank, optimiser = method.discriminators, Optimiser(method, method.parameter_groups(), plan.device)
     all_weights = [weights.to(setup.device) for weights in all_weights]
-    features = torch.randn(len(all_weights[0]), width, device=setup.device, requires_grad=True)
-    domains, cycle = domain_labels(features, len(features) // 2), itertools.cycle(all_weights)
+    embeddings = torch.randn(len(all_weights[0]), width, device=setup.device, requires_grad=True)
+    domains, cycle = domain_labels(embeddings, len(embeddings) // 2), itertools.cycle(all_weights)
     seconds = seconds_each(
-        lambda: optimiser.step(bank(features, next(cycle), domains) / len(features)), len(all_weights), warm_up=3
+        lambda: optimiser.step(bank(embeddings, next(cycle), domains) / len(embeddings)), len(all_weights), warm_up=3
     )
     for layer in bank.hidden:
         if layer.lend:
@@ -95,30 +97,28 @@ def discriminator_seconds(setup, width, hidden, all_weights):
         gradients = []
         for routed in (not plan.problem.static, False):
             bank.eval().routed = routed
-            gradients.append(torch.autograd.grad(bank(features, weights, domains), features)[0])
+            gradients.append(torch.autograd.grad(bank(embeddings, weights, domains), embeddings)[0])
         gaps.append(((gradients[0] - gradients[1]).norm() / gradients[1].norm()).item())
     return seconds, max(gaps)
 
 
-def feature_seconds(setup, count):
-    """Into an empty cache. As for the peer, building the model is not timed."""
-    from pda_cli.engine.feeding.features import for_inference
-
-    plan = setup.plan("source-only", "head")
+def feature_seconds(setup, backbone, paths):
+    """Checking, hashing and decoding each file, into an empty cache. As for the peer, building models is not timed."""
+    plan = setup.plan("source-only", "head", backbone=backbone)
     prepare(plan.device)
-    built = backbones.load(plan.backbone.views[0])
-    model = built.module.eval()
-    with FlopCounterMode(display=False) as counter:
-        model(torch.zeros(1, 3, 224, 224))
-    model = for_inference(model)
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        for view in plan.backbone.views:
+            backbones.load(view).module.eval()(torch.zeros(1, 3, 224, 224))
+    runners = {view.name: features._runner(view, plan.device) for view in plan.backbone.views}
 
-    def extract(count):
+    def extract(paths):
         with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, PDA_HOME=home):
-            load_features(plan.backbone, plan.device, plan.source.paths[:count], plan.source.digests[:count])
+            Path(home, "list.txt").write_text("\n".join(paths))
+            features.features_of(plan.backbone, plan.device, unlabelled_images(str(Path(home, "list.txt"))))
 
-    with mock.patch.object(backbones, "load", return_value=built._replace(module=model)):
-        extract(2)
-        return seconds_each(lambda: extract(count), 1, warm_up=0, repeats=2) / count, counter.get_total_flops()
+    with mock.patch.object(features, "_runner", lambda view, _: runners[view.name]):
+        extract(paths[:2])
+        return seconds_each(lambda: extract(paths), 1, warm_up=0, repeats=1) / len(paths), counter.get_total_flops()
 
 
 def input_seconds(setup):
@@ -136,9 +136,9 @@ def large_run(setup, method, n_source, n_target, **settings):
     prepare(plan.device)
     torch.manual_seed(0)
     labels = torch.cat([torch.arange(n_source) % 1000, torch.randint(84, (n_target,))])
-    features = torch.randn(1000, 2048)[labels].add_(torch.randn(len(labels), 2048), alpha=2).relu_()
+    rows = torch.randn(1000, 2048)[labels].add_(torch.randn(len(labels), 2048), alpha=2).relu_()
     began = time.perf_counter()
-    trainer = Trainer(build_method(plan), Features(features, plan.device), labels[:n_source].numpy(), 0, plan.device)
+    trainer = Trainer(build_method(plan), Features(rows, plan.device), labels[:n_source].numpy(), 0, plan.device)
     for _ in trainer.steps():
         pass
     trainer.domains.target("logits")

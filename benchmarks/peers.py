@@ -1,4 +1,4 @@
-"""The other side: pytorch-adapt, and plain PyTorch where no library has the method. All float32, on every core."""
+"""The other side: pytorch-adapt, and plain PyTorch where no library has the method. All float32, on equal cores."""
 
 import copy
 import itertools
@@ -13,6 +13,7 @@ from torchvision import transforms
 
 from benchmarks.common import seconds_each, wait
 from pda_cli.data.pixels import cores
+from pda_cli.engine.device import threads
 from pda_cli.engine.feeding.features import load_features
 from pda_cli.methods.losses import entropy, reverse_gradient
 from pda_cli.models import backbones
@@ -157,9 +158,9 @@ def step_seconds(setup, count, workers, *arguments, **settings):
     """The time of a step at the best of the worker counts, and that count."""
     torch.backends.cudnn.benchmark = True
     plan = setup.plan(*arguments, **settings)
-    return min(
-        (seconds_each(_stepper(plan, n), count, warm_up=max(1, count // 4)), n) for n in workers or worker_counts()
-    )
+    with threads(plan.settings.threads):
+        counts = workers or worker_counts()
+        return min((seconds_each(_stepper(plan, n), count, warm_up=max(1, count // 4)), n) for n in counts)
 
 
 def whole_run_seconds(setup, steps, workers, **settings):
@@ -185,19 +186,21 @@ def discriminator_seconds(setup, width, hidden, all_weights):
     return seconds_each(step, 1, warm_up=2)
 
 
-def feature_seconds(setup, count):
-    plan = setup.plan("source-only", "head")
-    model = backbones.load(plan.backbone.views[0]).module.to(setup.device).eval()
+def feature_seconds(setup, backbone, paths):
+    """Joined backbones share each decoded image."""
+    views = setup.plan("source-only", "head", backbone=backbone).backbone.views
+    models = [backbones.load(view).module.to(setup.device).eval() for view in views]
 
     @torch.no_grad()
-    def extract(workers):
+    def extract(paths, workers):
         pool = {"num_workers": workers, "multiprocessing_context": "fork"} if workers else {}
-        for images in DataLoader(Files(plan.source.paths[:count], train=False), 128 if setup.gpu else 32, **pool):
-            model(images.to(setup.device)).cpu()
+        for images in DataLoader(Files(paths, train=False), 128 if setup.gpu else 16, **pool):
+            for model in models:
+                model(images.to(setup.device)).cpu()
 
-    with torch.no_grad():
-        model(torch.zeros(2, 3, 224, 224, device=setup.device))
-    return min(seconds_each(lambda n=n: extract(n), 1, warm_up=0, repeats=1) for n in worker_counts()) / count
+    extract(paths[:2], 0)
+    times = (seconds_each(lambda n=n: extract(paths, n), 1, warm_up=0, repeats=1) for n in worker_counts())
+    return min(times) / len(paths)
 
 
 def input_seconds(setup):
