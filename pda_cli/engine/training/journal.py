@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -152,8 +153,9 @@ class Journal:
         """The result is written last: a folder that has one is whole."""
         plan, network = self.plan, self.trainer.method.scored_network()
         rows = range(self.n_source, self.n_source + plan.problem.n_target)
+        raw = partial(features_of, plan.backbone, plan.device, plan.target)  # the inputs were standardised in place
         predictions, target, logits = judge.answer(
-            plan.record, network, self.trainer.inputs, rows, plan.target, plan.device, self._judge
+            network, self.trainer.inputs, rows, plan.target, self.classes, raw, self._judge
         )
         self._score(predictions, target, logits)
         seconds = self.seconds()
