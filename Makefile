@@ -1,6 +1,6 @@
 PYTHON ?= python3
 DEVICE ?= cuda
-BIN := .venv/bin
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
 .PHONY: demo test lint test-slurm benchmark gpu-check recipes sieve-fit sieve-score
 
