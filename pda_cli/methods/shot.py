@@ -84,6 +84,11 @@ class Shot(Method):
         self.pseudo_labels.copy_(centroid_labels(embedding, logits, self.settings.min_count))
 
     def losses(self, batch: Batch) -> Terms:
+        if batch.stage == "adapt" and self.problem.frozen:
+            # With its own statistics, batch norm would centre a target of one class on itself.
+            for layer in self.network.head.modules():
+                if isinstance(layer, nn.BatchNorm1d):
+                    layer.eval()
         output, settings = self.network(batch.inputs), self.settings
         if batch.stage == "source":
             return {"source": F.cross_entropy(output.logits, batch.labels, label_smoothing=settings.smoothing)}
