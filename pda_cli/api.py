@@ -132,13 +132,14 @@ def load_model(
 
 def results(runs: Place = "runs", select: str = "last") -> "pd.DataFrame":
     """A row for each run, with the columns of `pda report --format csv`."""
-    from pda_cli.report.frame import COLUMNS, long_frame
-    from pda_cli.runs.selection import rule_named
+    from pda_cli.report.frame import long_frame
+    from pda_cli.runs.selection import rule_named, with_one_shot
 
     found, faults = read_runs(Path(runs))
     for fault in faults:
         say(fault)
-    return long_frame(found, rule_named(select))[COLUMNS]
+    rule = rule_named(select)
+    return long_frame(with_one_shot(found) if rule == "one-shot" else found, rule)
 
 
 def _domain(data: Data, name: str = "target") -> Given:

@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from pda_cli import __version__
-from pda_cli.cli import demo, download, evaluate, features, listing, predict, report, split, sweep, train
+from pda_cli.cli import demo, download, evaluate, features, listing, predict, report, runs, split, sweep, train
 from pda_cli.errors import PdaError, UsageError
 from pda_cli.process import tune_process
 
@@ -37,6 +37,7 @@ for command in (
     features.features,
     sweep.sweep,
     report.report,
+    runs.runs,
 ):
     app.command(cls=Command)(command)
 app.command("list", cls=Command)(listing.listing)

@@ -1,113 +1,59 @@
-"""Runs as one long DataFrame, a row for each, labelled so that only runs which differ in the seed pool."""
+"""Runs in long form: a row for each, as the CSV file and `api.results` give them."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
-from pda_cli.data.catalogue import BENCHMARKS
+from pda_cli.files import csv_text
+from pda_cli.report.labels import column_label, settings_text
+from pda_cli.report.scores import Score, score_runs
+from pda_cli.report.searches import Results, Selection
 from pda_cli.runs.folder import Run
-from pda_cli.runs.selection import merit, select
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 COLUMNS = [
     *("run_id", "status", "benchmark", "task", "method", "backbone", "tune", "seed", "split_seed", "overrides"),
     *("selection", "accuracy", "class_mean_accuracy", "step", "seconds", "source", "target", "target_classes"),
-    *("n_target", "precision", "device", "world_size", "run_dir", "h_score", "auroc"),
+    *("n_target", "precision", "device", "world_size", "run_dir", "h_score", "auroc", "trial", "picked", "code"),
 ]
-_INTERNAL = ["subset", "merit", "weights", "digest", "data", "code", "created", "tasks"]
-TABLE = ["benchmark", "network", "tune"]
 
 
-def task_label(benchmark: str, source: str, target: str, source_classes: int, target_classes: int, subset: str) -> str:
-    """As the SAN paper writes it: A 31 → W 10."""
-    letters = BENCHMARKS[benchmark].letters if benchmark in BENCHMARKS else {}
-    kind = subset.partition(" ")[2]
-    count = f" {target_classes}" if target_classes else ""
-    return f"{letters.get(source, source)} {source_classes} → {letters.get(target, target)}{count}" + (
-        f" ({kind})" if kind else ""
-    )
-
-
-def _row(run: Run, rule: str) -> dict[str, Any]:
-    record = run.record
-    chosen = (select(run.result.evaluations, rule) if run.result else None) or {}
-    counts = len(record.source_classes), len(record.target_classes)
+def _row(score: Score, selection: str, picked: bool) -> dict[str, Any]:
+    run, record = score.run, score.run.record
     same = ("benchmark", "method", "tune", "seed", "split_seed", "source", "target", "n_target", "precision", "device")
     return {
-        **{key: getattr(record, key) for key in (*same, "world_size", "subset", "data", "code", "created", "tasks")},
+        **{key: getattr(record, key) for key in (*same, "world_size", "trial", "code")},
+        **{key: score.value(key) for key in ("accuracy", "h_score", "auroc", "step")},
+        "class_mean_accuracy": score.value("class_mean"),
         "run_id": run.id,
         "run_dir": str(run.path),
         "status": run.status,
-        "task": task_label(record.benchmark, record.source, record.target, *counts, record.subset),
-        "target_classes": counts[1],
+        "task": column_label(score.column._replace(version=1)),
+        "target_classes": score.column.target_classes,
         "backbone": record.backbone.name,
-        "digest": record.backbone.digest[:6],
-        "weights": record.backbone.digest[:6] if record.backbone.weights_file else "",
-        "overrides": " ".join(f"{key}={_value(value)}" for key, value in sorted(record.overrides.items())),
-        "selection": rule,
-        "merit": merit(chosen, rule),
-        "accuracy": chosen.get("accuracy"),
-        "class_mean_accuracy": chosen.get("class_mean"),
-        "h_score": chosen.get("h_score"),
-        "auroc": chosen.get("auroc"),
-        "step": chosen.get("step"),
+        "overrides": settings_text(score.variant.overrides),
+        "selection": selection,
+        "picked": picked,
         "seconds": run.result.seconds if run.result else None,
     }
 
 
-def _value(value: object) -> str:
-    if isinstance(value, list):
-        return ",".join(map(str, value))
-    return str(value).lower() if isinstance(value, bool) else str(value)
+def long_rows(runs: Sequence[Run], selection: Selection) -> list[dict[str, Any]]:
+    picked = {score.run.id for score in Results.of(runs, selection).picked_rows()}
+    tasks = "" if selection.on is None else f" on {','.join(map(str, selection.on)) or 'the searched tasks'}"
+    scores = sorted(score_runs(runs, selection.checkpoint_rule), key=lambda score: score.run.path.name)
+    return [_row(score, selection.rule + tasks, score.run.id in picked) for score in scores]
 
 
-def long_frame(runs: Iterable[Run], rule: str = "last") -> pd.DataFrame:
-    frame = pd.DataFrame([_row(run, rule) for run in runs], columns=COLUMNS + _INTERNAL)
-    numbers = dict.fromkeys(("accuracy", "class_mean_accuracy", "h_score", "auroc", "merit", "seconds"), float)
+def to_csv(rows: Sequence[dict[str, Any]]) -> str:
+    spelled = (row | {"picked": str(row["picked"]).lower()} for row in rows)
+    return csv_text(COLUMNS, ([row[name] for name in COLUMNS] for row in spelled))
+
+
+def long_frame(runs: Sequence[Run], rule: str = "last") -> "pd.DataFrame":
+    import pandas as pd
+
+    numbers = dict.fromkeys(("accuracy", "class_mean_accuracy", "h_score", "auroc", "seconds"), float)
+    frame = pd.DataFrame(long_rows(runs, Selection(rule)), columns=COLUMNS)
     return frame.astype(numbers | {"split_seed": "Int64", "step": "Int64"})
-
-
-def labelled(frame: pd.DataFrame) -> pd.DataFrame:
-    """Add `network`, `row` and `column`. Whatever else differs between a table's runs becomes part of a label."""
-    frame = frame.sort_values("created", kind="stable").copy()
-    frame["network"] = frame.backbone + (" with weights " + frame.weights).where(frame.weights != "", "")
-    frame["draw"] = frame.split_seed.fillna(-1).astype(int)
-
-    notes = frame.overrides
-    alike = frame.groupby([*TABLE, "method", "overrides"])
-    prefixes = {"device": "", "precision": "", "world_size": "processes=", "code": "code=", "digest": "weights="}
-    for key, prefix in prefixes.items():
-        varies = alike[key].transform("nunique") > 1
-        notes = notes + (" " + prefix + frame[key].astype(str)).where(varies, "")
-    frame["notes"] = notes.str.strip()
-    frame["row"] = frame.method + (" (" + frame.notes + ")").where(frame.notes != "", "")
-
-    # One task name can stand for different images, as when a user's folder has changed between runs.
-    task = ["benchmark", "task", "subset", "draw"]
-    first = frame.drop_duplicates([*task, "data"])
-    first = first.assign(version=first.groupby(task).cumcount() + 1)[[*task, "data", "version"]]
-    frame = frame.merge(first, on=[*task, "data"])
-    frame["column"] = frame.task + (" [data " + frame.version.astype(str) + "]").where(frame.version > 1, "")
-    # The same images under other names are the same run.
-    frame["done"] = frame.status == "finished"
-    return frame.sort_values("done", kind="stable").drop_duplicates(
-        [*TABLE, "row", "column", "seed", "draw"], keep="last"
-    )
-
-
-def with_chosen_settings(frame: pd.DataFrame, rule: str) -> pd.DataFrame:
-    """Add a row for each method that ran with several settings, holding the run that the rule picks among them."""
-    usable = frame[frame.merit.notna()]
-    if rule == "last" or usable.empty:
-        return frame
-    same = [*TABLE, "method", "code", "device", "world_size"]
-    count = usable.groupby(same).overrides.transform("nunique")
-    swept = usable.assign(count=count)[count > 1]
-    best = swept.sort_values("merit", kind="stable").drop_duplicates([*same, "column", "seed", "draw"], keep="last")
-    others = pd.Series(
-        [notes.removeprefix(own).strip() for notes, own in zip(best.notes, best.overrides, strict=True)],
-        best.index,
-        str,
-    )
-    notes = (f"{rule} pick of " + best["count"].astype(str) + " settings " + others).str.strip()
-    return pd.concat([frame, best.assign(notes=notes, row=best.method + " (" + notes + ")")], ignore_index=True)

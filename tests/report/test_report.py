@@ -12,56 +12,12 @@ from urllib.parse import unquote
 
 import pytest
 from helpers import rows
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy import stats
+from report.stored import AW, TASKS, add, history, runs, shown
 
-from pda_cli.data.catalogue import BENCHMARKS
-from pda_cli.report.frame import labelled, long_frame
-from pda_cli.report.gains import paired_gains
-from pda_cli.report.tables import build_tables, selection_tables
-from pda_cli.report.text import markdown_text
-from pda_cli.runs.folder import read_runs
-from pda_cli.runs.selection import select
+from pda_cli.report.markdown import markdown_text
+from pda_cli.report.tables import build_tables
 
-TASKS = BENCHMARKS["office31"].tasks
 HOSTILE = "<img src=x onerror=alert(1)> [b]& $a_b$ 50% #{|}\\ 猫é"
-_serial = itertools.count()
-
-
-def add(method, accuracy, task="amazon:webcam", classes=10, **changes):
-    """Write a run folder. `accuracy` is a number, a list of evaluations, or None for a failure."""
-    name = f"run-{next(_serial):06}"
-    source, target = task.split(":")
-    record = {
-        **{"format": 1, "id": name, "created": name, "method": method, "tune": "head", "seed": 0, "split_seed": None},
-        **{
-            "benchmark": "office31",
-            "source": source,
-            "target": target,
-            "subset": "standard",
-            "n_source": 9,
-            "n_target": 9,
-        },
-        **{"source_classes": ["c"] * 31, "target_classes": ["c"] * classes, "data": "d", "code": "c", "settings": {}},
-        **{"precision": "float32", "device": "cpu", "world_size": 1, "overrides": {}},
-        "backbone": {"name": "resnet50", "digest": "abcdef12", "weights_file": None},
-    }
-    evaluations = accuracy if isinstance(accuracy, list) else [{"step": 9, "accuracy": accuracy}]
-    ending = (
-        {"failure.json": {"error": "x"}}
-        if accuracy is None
-        else {"result.json": {"seconds": 1, "evaluations": evaluations}}
-    )
-    Path("runs", name).mkdir(parents=True)
-    for file, content in {"run.json": record | changes, "images.json.gz": 0, "predictions.csv": 0, **ending}.items():
-        Path("runs", name, file).write_text(json.dumps(content))
-
-
-def runs():
-    found, faults = read_runs(Path("runs"))
-    assert not faults
-    return found
 
 
 def cells(table):
@@ -88,18 +44,18 @@ def test_the_papers_layout_with_seeds_failures_and_gaps():
         "Avg",
     ]
     found = cells(table)
-    assert [found[method]["A 31 → W 10"] for method in ("source-only", "dan", "san")] == [
+    assert [found[method]["A 31 → W 10"] for method in ("Source only", "DAN", "SAN")] == [
         "71.0 ± 1.0 (3)",
         "80.0 (1)*",
         "90.5 ± 0.7 (2/3)",
     ]
-    assert [found[method]["Avg"] for method in ("source-only", "dan", "san")] == [
+    assert [found[method]["Avg"] for method in ("Source only", "DAN", "SAN")] == [
         "73.5 ± 1.0 (3)*",
         "",
         "90.9 ± 0.7 (2/3)",
     ]
-    assert found["san"]["D 31 → W 10"] == "91.0 ± 1.0 (3)*"
-    assert found["pada (published [1])"]["D 31 → W 10"] == "100.0"  # never bold, and never in a measured row
+    assert found["SAN"]["D 31 → W 10"] == "91.0 ± 1.0 (3)*"
+    assert found["PADA (published [1])"]["D 31 → W 10"] == "100.0"  # never bold, and never in a measured row
     assert any("Published, not measured" in note and "target's labels" in note for note in table.notes)
 
 
@@ -122,48 +78,24 @@ def test_draws_of_one_size_pool_and_get_their_own_average():
     for task, draw in itertools.product(TASKS, (100, 101)):
         add("san", draw - 20, task, classes=5, subset="5 random", split_seed=draw, data=str(draw))
     main, drawn = build_tables(runs())
-    assert main.columns == ["A 31 → W 10", "Avg"] and cells(main)["san"]["Avg"] == ""
-    assert cells(drawn)["san"]["A 31 → W 5 (random)"] == cells(drawn)["san"]["Avg"] == "80.5 ± 0.7 (2)"
-
-
-def history(*points):
-    return [dict(zip(("step", "accuracy", "entropy", "snd"), point, strict=True)) for point in points]
+    assert main.columns == ["A 31 → W 10", "Avg"] and cells(main)["SAN"]["Avg"] == ""
+    assert cells(drawn)["SAN"]["A 31 → W 5 (random)"] == cells(drawn)["SAN"]["Avg"] == "80.5 ± 0.7 (2)"
 
 
 def test_rules_pick_checkpoints_and_settings(pda):
     add("san", history((1, 60, 0.5, 3), (2, 90, 0.4, 1), (3, 70, 0.2, 2), (4, 80, 0.3, 2)))
     add("san", history((1, 50, 0.1, 1), (4, 95, 0.9, 1)), overrides={"lr": 0.1})
-    for rule, accuracy in {"last": "80.0", "entropy": "70.0", "snd": "60.0", "oracle": "90.0", "dev": ""}.items():
+    for rule, accuracy in {"last": "80", "entropy": "70", "snd": "60", "oracle": "90", "dev": ""}.items():
         row = rows(pda("report", "--format", "csv", "--select", rule).out)[0]
         assert (row["selection"], row["accuracy"]) == (rule, accuracy)
     assert rows(pda("report", "--format", "csv").out)[0]["selection"] == "last"
-    assert cells(build_tables(runs(), "entropy")[0])["san (entropy pick of 2 settings)"]["A 31 → W 10"] == "50.0 (1)"
-    losses = cells(selection_tables(runs())[0])
-    assert losses["san"] == {"last": "10.0 (1)", "entropy": "20.0 (1)", "snd": "30.0 (1)"}
-    assert losses["san (pick of 2 settings)"] == {"last": "", "entropy": "45.0 (1)", "snd": "35.0 (1)"}
+    table, winners, _, losses = shown(pda, "--select", "entropy").values()
+    assert table["SAN (entropy pick)"][AW] == "50.0 (1)"
+    assert winners["SAN"] == {"Winner": "best of 2", "Settings": "lr=0.1"}
+    assert losses["SAN"] == {"last": "10.0 (1)", "entropy": "20.0 (1)", "snd": "30.0 (1)"}
+    assert losses["SAN (each rule's pick)"] == {"last": "", "entropy": "45.0 (1)", "snd": "35.0 (1)"}
     assert "ORACLE" in pda("report", "--select", "oracle").out and "holdout" in pda("report", "--select", "dev").out
     assert "holdout" not in pda("report").out
-
-
-@given(st.lists(st.tuples(st.floats(0, 100), st.floats(0, 100), st.integers(0, 3), st.integers(0, 3)), min_size=1))
-def test_label_free_rules_never_read_the_accuracy(points):
-    one, other = (history(*((step, p[side], *p[2:]) for step, p in enumerate(points))) for side in (0, 1))
-    for rule in ("last", "entropy", "snd"):
-        assert select(one, rule)["step"] == select(other, rule)["step"]
-        assert select(one, rule)["accuracy"] <= select(one, "oracle")["accuracy"]
-
-
-def test_gains_are_paired():
-    base, ours = [70, 80, 90, 60], [72, 85, 91, 64]
-    for seed in range(4):
-        add("source-only", base[seed], seed=seed)
-        add("san", ours[seed], seed=seed)
-    add("san", 0, seed=9)  # it has no partner
-    (gain,) = paired_gains(labelled(long_frame(runs()))).itertuples()
-    interval = stats.ttest_rel(ours, base).confidence_interval()
-    assert (gain.gain - gain.margin, gain.gain + gain.margin, gain.pairs) == pytest.approx(
-        (interval.low, interval.high, 4)
-    )
 
 
 def test_filters_and_empty_folders(pda):
@@ -171,8 +103,8 @@ def test_filters_and_empty_folders(pda):
     add("san", 90)
     add("revgrad", 80)
     Path("runs/notes").mkdir()
-    shown = pda("report", "--methods", "dann", "--format", "csv")
-    assert [row["method"] for row in rows(shown.out)] == ["revgrad"] and not shown.err
+    kept = pda("report", "--methods", "dann", "--format", "csv")
+    assert [row["method"] for row in rows(kept.out)] == ["revgrad"] and not kept.err
     assert "There are: office31" in pda("report", "--benchmark", "visda2017", code=2).err
     assert "--format html" in pda("report").err
 

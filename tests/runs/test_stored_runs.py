@@ -6,6 +6,7 @@ its commands printed. Never make it again with later code.
 
 import gzip
 import json
+import re
 import tarfile
 from pathlib import Path
 
@@ -56,5 +57,7 @@ def test_they_evaluate_and_predict_as_they_did(pda, then, kind):
 
 def test_they_report_as_they_did(pda, then):
     assert_holds(rows(pda("report", "--format", "csv").out), rows(then["csv"]))
-    assert pda("report", "--format", "markdown").out == then["markdown"]
+    cells = re.compile(r"(?m)^### .*|[^|]+(?=\|$)")  # the titles and figures; rows have had display names since
+    assert cells.findall(pda("report", "--format", "markdown").out) == cells.findall(then["markdown"])
+    assert all(row["accuracy"] for row in rows(pda("report", "--format", "csv", "--select", "one-shot").out))
     assert "data:image/png" in pda("report", "--format", "html").out

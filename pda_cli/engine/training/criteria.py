@@ -8,6 +8,7 @@ from torch import Tensor
 from pda_cli.methods.losses import entropy
 
 MOST_ROWS = 2048  # SND and DEV's domain classifier read at most this many images; digest order makes it a fair sample
+FIT_ROWS = 128  # few, since a fine-tuned run pays a forward pass for each
 
 
 def evenly(count: int, most: int) -> slice:
@@ -20,6 +21,11 @@ def snd(probabilities: Tensor, temperature: float = 0.05) -> float | None:
     if len(points) < 2:
         return None
     return entropy((points @ points.T / temperature).fill_diagonal_(-1e4)).mean().item()
+
+
+def source_fit(logits: Tensor, labels: Tensor) -> float:
+    """The mean probability of the right class on training images. It tells a trained network from a fresh one."""
+    return logits.softmax(1).gather(1, labels[:, None]).mean().item()
 
 
 def dev_risk(weights: np.ndarray, errors: np.ndarray) -> float:

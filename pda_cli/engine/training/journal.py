@@ -27,6 +27,7 @@ from pda_cli.methods.losses import entropy
 from pda_cli.methods.sieve.head import SieveHead
 from pda_cli.runs import folder as files
 from pda_cli.runs.scoring import Predictions, label_indices
+from pda_cli.runs.selection import one_shot_accuracy
 
 EMBEDDING_SAMPLE = 400  # images of each domain
 
@@ -111,6 +112,8 @@ class Journal:
             "class_mean": predictions.class_mean(),
             "entropy": entropy(logits).mean().item(),
             "snd": criteria.snd(probabilities),
+            "one_shot": one_shot_accuracy(predictions.labels, predictions.predicted),
+            "source_fit": self._source_fit(),
         }
         scores |= {name: value for name, value in predictions.open_set_scores().items() if value is not None}
         self.log("evaluation", scores | self._holdout_scores(embedding))
@@ -118,6 +121,11 @@ class Journal:
     def _run(self, start: int, count: int) -> list[Tensor]:
         network = self.trainer.method.scored_network()
         return run_network(network, self.trainer.inputs, range(start, start + count), "embedding", "logits")
+
+    def _source_fit(self) -> float | None:
+        if not (count := min(self.n_source, criteria.FIT_ROWS)):
+            return None
+        return criteria.source_fit(self._run(0, count)[1], self.trainer.domains.source_labels[:count])
 
     def _holdout_scores(self, target: Tensor) -> dict[str, float]:
         problem, holdout = self.plan.problem, self.plan.holdout
