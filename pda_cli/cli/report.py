@@ -57,16 +57,22 @@ def report(
     ] = None,
     trials: Annotated[bool, _choosing("--trials", help="Give every trial a row.")] = False,
     row: Annotated[
-        list[str] | None, _showing(help="'METHOD KEY=VALUE... pick as NAME'; all but METHOD are optional. Repeat it.")
+        list[str] | None, _showing(metavar="ROW", help="Such as 'san' or 'san lr=0.1 as Ours'. Repeat it.")
     ] = None,
     columns: Annotated[str | None, _showing(metavar="S:T,...,avg", help="These columns, in this order.")] = None,
-    metric: Annotated[Metric | None, _showing(case_sensitive=False, help="Only this score's tables.")] = None,
+    metric: Annotated[
+        Metric | None, _showing(case_sensitive=False, metavar="NAME", help="Only accuracy, class-mean or h-score.")
+    ] = None,
     ablation: Annotated[
         str | None, _showing(metavar="METHOD", help="The method beside its runs with one thing changed.")
     ] = None,
     against: Annotated[str | None, _showing(metavar="SETTING", help="Accuracy against this setting.")] = None,
-    caption: Annotated[list[str] | None, _showing(help="The first table's title. Repeat it for the next.")] = None,
-    label: Annotated[list[str] | None, _showing(help="The first table's LaTeX label. Repeat it for the next.")] = None,
+    caption: Annotated[
+        list[str] | None, _showing(metavar="TEXT", help="The first table's title. Repeat it for the next.")
+    ] = None,
+    label: Annotated[
+        list[str] | None, _showing(metavar="KEY", help="The first table's LaTeX label. Repeat it for the next.")
+    ] = None,
     bare: Annotated[bool, _showing("--bare", help="LaTeX with no preamble, for \\input.")] = False,
     no_counts: Annotated[bool, _showing("--no-counts", help="Leave out the number of runs.")] = False,
     no_ties: Annotated[bool, _showing("--no-ties", help="Leave out the marks of the paired test.")] = False,

@@ -41,7 +41,8 @@ def _print_numbers(table: "Table", screen: Console) -> None:
     longest = max(len("Method"), *(cell_len(row.label) for row in table.rows))
     names = table.columns
     if longest + sum(_widths(table, names)) > screen.width:
-        names = [name.replace(" → ", "\n→ ").replace(" (", "\n(") for name in names]
+        folded = [name.replace(" → ", "\n→ ").replace(" (", "\n(") for name in names]
+        names = folded if sum(_widths(table, folded)) < sum(_widths(table, names)) else names
     widths = _widths(table, names)
     room = min(longest, max(screen.width * 2 // 5, screen.width - sum(widths)))
     for number, part in enumerate(_parts(widths, screen.width - room)):

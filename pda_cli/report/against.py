@@ -7,7 +7,7 @@ from pda_cli.errors import UsageError
 from pda_cli.report.cells import mean_cell
 from pda_cli.report.keys import Column, Group, Variant, grouped, value_order
 from pda_cli.report.labels import caveat, column_label, group_title, network_label, settings_text
-from pda_cli.report.layout import Layout, View, column_order
+from pda_cli.report.layout import Layout, View, column_order, named_columns
 from pda_cli.report.scores import Score, distinct
 from pda_cli.report.searches import Results, changes
 from pda_cli.report.table import Cell, Row, Table
@@ -41,12 +41,13 @@ def find_curves(results: Results, layout: Layout, setting: str) -> list[Curves]:
 
 def _varied(scores: list[Score], key: str, layout: Layout) -> list[Score]:
     """The runs, each in a row of all its other overrides, where that row has several values of the key."""
-    named = [name for name in layout.columns if name]
+    columns = column_order(scores)
+    named = {column for name in layout.columns if name for column in named_columns(columns, name)}
     rows = []
     for score in scores:
         variant, base = score.variant, layout.settings.get(score.variant.method)
         others = tuple(pair for pair in (variant.overrides if base is None else changes(score, base)) if pair[0] != key)
-        wanted = not named or any(name.names(score.column) for name in named)
+        wanted = score.column in named or not any(layout.columns)
         if wanted and score.setting(key) is not None and (base is None or not others):
             rows.append(replace(score, variant=Variant(variant.method, others, variant.build)))
     # A recipe may give two tasks different values, and that is no comparison.

@@ -24,7 +24,7 @@ def with_published(table: Table, group: Group, headings: Sequence[Heading], layo
     rows = []
     for entry in filter(lambda entry: _fits(entry, group), entries):
         cells = [_cell(entry, heading) for heading in headings]
-        if any(cell.mean is not None for cell in cells):
+        if any(cell.mean is not None and not heading.again for cell, heading in zip(cells, headings, strict=True)):
             number = credits.setdefault(entry.credit, len(credits) + 1)
             rows.append(Row(f"{method_title(entry.method)} (published [{number}])", entry.method, cells, True))
     notes = [f"[{number}] Published, not measured here: {credit}." for credit, number in credits.items()]

@@ -68,9 +68,13 @@ def _gains(view: View) -> Drawn:
     margins = [gains[row].margin or 0 for row in rows]
     axes.barh(range(len(rows)), means, xerr=margins, color=colours, error_kw={"linewidth": 0.8})
     axes.set_yticks(range(len(rows)), labels)
+    axes.margins(y=0.02)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_xlabel("Points of accuracy over source-only")
-    caption = "Gain over source-only in n paired runs on the same tasks, with a 95% interval. Red is negative transfer."
+    caption = (
+        "Gain over source-only (with the row's overrides, if it ran with them) in n paired runs on the same tasks, "
+        "with a 95% interval. Red is negative transfer."
+    )
     if left_out:
         caption += f" Left out for lack of a task: {', '.join(view.labels[row] for row in left_out)}."
     yield "gain", caption, figure

@@ -64,9 +64,11 @@ def _table(table: Table) -> list[str]:
         if index == 0 or row.published != table.rows[index - 1].published:
             body.append(r"\midrule")
         label = rf"\textit{{{latex_text(row.label)}}}" if row.published else f"{{{latex_text(row.label)}}}"
-        body.append(" & ".join([label, *map(_cell, row.cells)]) + r" \\")
-    count = len(table.columns)
-    columns = "l" * (count - 1) + r"p{0.6\linewidth}" if table.words else "r" * count
+        cells = [label, *map(_cell, row.cells)]
+        if table.words:
+            cells[-1] = rf"\parbox[t]{{0.5\linewidth}}{{\raggedright {cells[-1]}\strut}}"
+        body.append(" & ".join(cells) + r" \\")
+    columns = ("l" if table.words else "r") * len(table.columns)
     caption = table.title + ("" if table.title.endswith((".", "?", "!")) else ".")
     return [
         r"\begin{table}[!ht]",

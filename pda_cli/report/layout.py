@@ -54,6 +54,7 @@ class Heading(NamedTuple):
     columns: tuple[Column, ...]
     average: bool = False
     whole: bool = False  # the average of all the benchmark's tasks
+    again: bool = False  # an earlier table has it too, so it brings no row of its own
 
 
 @dataclass(frozen=True)
@@ -75,19 +76,7 @@ class Layout:
 
     def row_order(self, variant: Variant) -> tuple[object, ...]:
         fixed = [(key, value_order(value)) for key, value in variant.fixed]
-        return self.rank(variant.method), variant.build.age, variant.picked, fixed, variant.trial, variant
-
-    def headings(self, usual: Sequence[Heading]) -> list[Heading]:
-        """Those of a table's usual headings that were asked for. The average is then of the tasks that are shown."""
-        if all(name is None for name in self.columns):
-            return [heading for heading in usual if heading.average or not self.columns]
-        tasks = [heading.columns[0] for heading in usual if not heading.average]
-        named = {name: list(filter(name.names, tasks)) for name in self.columns if name}
-        shown = tuple(dict.fromkeys(column for columns in named.values() for column in columns))
-        average = next((h for h in usual if h.average and set(h.columns) == set(shown)), Heading(shown, True))
-        average = average if all(named.values()) else Heading((), True)
-        parts = ([Heading((column,)) for column in named[name]] if name else [average] for name in self.columns)
-        return list(dict.fromkeys(heading for part in parts for heading in part)) if shown else []
+        return self.rank(variant.method), variant.build.age, variant.picked, len(fixed), fixed, variant.trial, variant
 
 
 def parse_columns(names: Iterable[str]) -> list[TaskName | None]:
@@ -184,8 +173,31 @@ def is_nested(column: Column) -> bool:
     return column.version == 1 and (column.subset in (STANDARD, "all") or column.subset.isdecimal())
 
 
-def blocks(scores: Sequence[Score]) -> Iterator[tuple[str, list[Heading]]]:
+def blocks(scores: Sequence[Score], asked: Sequence[TaskName | None]) -> list[tuple[str, list[Heading]]]:
     """A group's tables, as words for the title and headings. An average stands beside its own tasks alone."""
+    if any(asked):
+        found = [("", _asked_headings(scores, asked))]
+    else:
+        found = [(words, [h for h in every if h.average or not asked]) for words, every in _usual_blocks(scores)]
+    return [(words, headings) for words, headings in found if headings]
+
+
+def named_columns(columns: Sequence[Column], name: TaskName) -> list[Column]:
+    """A task's name means its standard classes, where they have run."""
+    fitting = list(filter(name.names, columns))
+    return list(filter(is_usual, fitting)) or fitting
+
+
+def _asked_headings(scores: Sequence[Score], asked: Sequence[TaskName | None]) -> list[Heading]:
+    columns = column_order(scores)
+    named = {name: named_columns(columns, name) for name in asked if name}
+    shown = tuple(dict.fromkeys(column for own in named.values() for column in own))
+    whole = sorted(column.pair for column in shown) == sorted(benchmark_tasks(scores))
+    parts = ([Heading((c,)) for c in named[name]] if name else [Heading(shown, True, whole)] for name in asked)
+    return list(dict.fromkeys(heading for part in parts for heading in part)) if shown else []
+
+
+def _usual_blocks(scores: Sequence[Score]) -> Iterator[tuple[str, list[Heading]]]:
     tasks, columns = benchmark_tasks(scores), column_order(scores)
     counted = grouped((c for c in columns if c.pair in tasks and c.version == 1), lambda column: column.subset)
     rest = columns
@@ -201,4 +213,4 @@ def blocks(scores: Sequence[Score]) -> Iterator[tuple[str, list[Heading]]]:
     pairs = list(dict.fromkeys(column.pair for column in columns))
     others.sort(key=lambda column: (pairs.index(column.pair), not is_nested(column), -column.target_classes))
     if others:
-        yield "" if len(rest) == len(columns) else "other tasks", [Heading((column,)) for column in others]
+        yield "" if len(rest) == len(columns) else "other tasks", [Heading((c,), again=c not in rest) for c in others]

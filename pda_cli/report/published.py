@@ -58,7 +58,7 @@ def read_published(path: Path) -> list[Published]:
     for index, (name, key) in enumerate(zip(header, keys, strict=True)):
         if key and keys.count(key) > 1:
             raise UsageError(f"{path}, line {start}: the heading {name!r} is there twice.")
-        if key and key not in (*WORDS, *AVERAGES):
+        if key and key not in (*WORDS, *AVERAGES) and key.removesuffix("s") not in ("note", "remark", "comment"):
             try:
                 tasks[index] = TaskName.parse(name)
             except UsageError as error:

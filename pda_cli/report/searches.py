@@ -99,7 +99,7 @@ class Results:
 
     def chosen_on(self, group: Group) -> set[Column]:
         """The columns on which settings were picked for the others."""
-        picks = [pick for pick in self.picks if pick.is_choice and pick.search.setup.mode == group.mode]
+        picks = [pick for pick in self.picks if pick.ranking and pick.search.setup.mode == group.mode]
         return set() if self.selection.on is None else {column for pick in picks for column in pick.chosen_on}
 
 

@@ -44,9 +44,9 @@ def parts(view: View, layout: Layout) -> Iterator[tuple[str, list[Heading], str]
     entry, scores = BENCHMARKS.get(view.group.benchmark), view.scores
     opened = {score.column for score in scores if score.value("h_score") is not None}
     usual = ["accuracy", *["class_mean"] * bool(entry and entry.class_mean), "h_score"]
-    for words, every in blocks(scores):
+    for words, every in blocks(scores, layout.columns):
         for metric in [layout.metric] if layout.metric else usual:
-            headings = layout.headings(every)
+            headings = every
             if metric == "h_score":
                 headings = [heading for heading in headings if not heading.average and heading.columns[0] in opened]
             if headings:
@@ -56,7 +56,7 @@ def parts(view: View, layout: Layout) -> Iterator[tuple[str, list[Heading], str]
 def measured_table(
     view: View, headings: list[Heading], metric: str, words: str, results: Results, layout: Layout
 ) -> Table:
-    shown = {column for heading in headings for column in heading.columns}
+    shown = {column for heading in headings if not heading.again for column in heading.columns}
     rows = {row: own for row, own in view.rows.items() if not shown or any(score.column in shown for score in own)}
     columns = [ranked_cells(rows, heading.columns, metric, layout.ties) for heading in headings]
     body = [
@@ -73,7 +73,7 @@ def measured_table(
     notes = cell_notes(cells, metric)
     if any(heading.average and heading.columns and not heading.whole for heading in headings):
         notes.append(f"{AVERAGE} is the mean of the tasks shown.")
-    if chosen_on & shown:
+    if any(name.endswith(CHOSEN_ON) for name in names) and chosen_on:
         notes.append(f"{CHOSEN_ON} Includes runs on which settings were picked.")
     if view.shared:
         notes.append(f"Every measured row has {settings_text(view.shared)}.")

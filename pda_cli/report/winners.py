@@ -55,6 +55,8 @@ def _with_tasks_once(table: Table, caution: str) -> Table:
     skip = len(tasks) == 1
     rows = [Row(row.label, row.method, row.cells[skip:]) for row in table.rows]
     notes = [f"Picked on {text}." for text in tasks if skip and text]
+    if any("could" in row.cells[1].text for row in table.rows):
+        notes.append("A candidate cannot win if it lacks a score on a task or seed, or if it never fitted the source.")
     return Table(table.subject, "", table.network, table.columns[skip:], rows, notes, caution, words=True)
 
 

@@ -24,7 +24,7 @@ RULES = {
 LABELS_USED = {"one-shot": "one target label a class", "oracle": "the target's labels"}
 # An untrained network gives every image the same flat prediction, which is the densest neighbourhood there is. So a
 # label-free rule needs this share of the best source fit. Rivals may fit the source less on purpose, and get more room.
-TRAINED_CHECKPOINT, TRAINED_RIVAL = 0.8, 0.5
+TRAINED_CHECKPOINT, TRAINED_RIVAL = 0.8, 0.25
 
 
 def rule_named(text: str) -> str:

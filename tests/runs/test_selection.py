@@ -3,11 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+import torch
 from helpers import rows
 from hypothesis import given
 from hypothesis import strategies as st
 from report.stored import add, add_outputs, history, shown
 
+from pda_cli.engine.training.criteria import source_fit
 from pda_cli.runs.folder import Run
 from pda_cli.runs.selection import one_shot_accuracy, select
 
@@ -29,6 +31,11 @@ def test_label_free_rules_wait_until_the_source_is_fitted():
     assert select(history(*points, (6, 85, 3.3, 0.4), keys=keys), "snd")["step"] == 6  # adapting cost it some fit
     unlogged = [dict(zip(keys[:3], point, strict=False)) for point in points[:4]]
     assert select(unlogged, "snd")["step"] == 3
+
+
+def test_a_flat_prediction_has_no_fit_however_few_the_classes():
+    labels = torch.tensor([0, 1])
+    assert (source_fit(torch.zeros(2, 2), labels), source_fit(99 * torch.eye(2), labels)) == (0, 1)
 
 
 def test_one_shot_reads_the_first_image_of_each_class_and_no_stranger():
@@ -54,4 +61,4 @@ def test_training_logs_what_the_rules_need(pda, toy):
     predictions = run.predictions()
     firsts = [predictions.names.index(name) for name in run.record.target_classes]
     assert last["one_shot"] == 100 * np.mean(predictions.predicted[firsts] == predictions.labels[firsts])
-    assert 0 < early["source_fit"] < last["source_fit"] <= 1
+    assert 0 <= early["source_fit"] < last["source_fit"] <= 1

@@ -24,8 +24,9 @@ def snd(probabilities: Tensor, temperature: float = 0.05) -> float | None:
 
 
 def source_fit(logits: Tensor, labels: Tensor) -> float:
-    """The mean probability of the right class on training images. It tells a trained network from a fresh one."""
-    return logits.softmax(1).gather(1, labels[:, None]).mean().item()
+    """The mean probability of the right class on training images, from 0 at chance to 1."""
+    right, chance = logits.softmax(1).gather(1, labels[:, None]).mean().item(), 1 / logits.shape[1]
+    return max(0.0, (right - chance) / (1 - chance)) if chance < 1 else 1.0
 
 
 def dev_risk(weights: np.ndarray, errors: np.ndarray) -> float:
