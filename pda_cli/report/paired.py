@@ -81,14 +81,14 @@ def paired_gains(scores: Sequence[Score]) -> tuple[dict[Variant, Difference], li
 
 
 def _baseline_for(variant: Variant, baselines: list[Variant]) -> Variant:
-    """A pick for a pick, and the same overrides where there is such a run. Otherwise the plainest and latest."""
+    """A pick for a pick. Then the one that has most of the row's overrides and no others, and the latest."""
     return min(
         baselines,
         key=lambda other: (
             other.picked != variant.picked,
             other.trial,
-            other.fixed != variant.fixed,
-            len(other.fixed),
+            len(set(other.fixed) - set(variant.fixed)),
+            -len(other.fixed),
             other.build.age,
             other.build[2:] != variant.build[2:],
         ),

@@ -7,11 +7,9 @@ from pda_cli.data.catalogue import BENCHMARKS
 from pda_cli.errors import UsageError
 from pda_cli.report.cells import ranked_cells
 from pda_cli.report.cited import with_published
-from pda_cli.report.keys import Variant
 from pda_cli.report.labels import AVERAGE, caveat, column_label, group_title, network_label, settings_text
 from pda_cli.report.layout import Heading, Layout, View, blocks, views
 from pda_cli.report.paired import LEAST_PAIRS
-from pda_cli.report.scores import Score
 from pda_cli.report.searches import Results
 from pda_cli.report.table import CHOSEN_ON, TIED, Cell, Row, Table
 from pda_cli.runs.folder import Run
@@ -79,7 +77,7 @@ def measured_table(
         notes.append(f"Every measured row has {settings_text(view.shared)}.")
     group = view.group
     subject = ", ".join(filter(None, [group_title(group), words]))
-    network, hints = network_label(group.backbone, group.weights), _hints(view, rows, cells, results)
+    network, hints = network_label(group.backbone, group.weights), _hints(view, cells, results)
     return Table(subject, group.benchmark, network, names, body, notes, caveat(results.selection), hints)
 
 
@@ -98,11 +96,11 @@ def cell_notes(cells: Sequence[Cell], metric: str) -> list[str]:
     return notes
 
 
-def _hints(view: View, rows: dict[Variant, list[Score]], cells: Sequence[Cell], results: Results) -> list[str]:
+def _hints(view: View, cells: Sequence[Cell], results: Results) -> list[str]:
     hints, rule = [], results.selection.checkpoint_rule
     if any(cell.text == "n/a" for cell in cells) and rule in ("source", "dev"):
         hints.append("n/a: the rule needs held-out source images. Train with --set holdout=0.2.")
     if view.hidden_trials:
-        picking = "" if any(row.picked for row in rows) else " --select RULE picks among them."
+        picking = " --select RULE picks among them." if results.selection.rule == "last" else ""
         hints.append(f"{view.hidden_trials} more trial(s) are not shown. --trials shows each.{picking}")
     return hints

@@ -44,7 +44,7 @@ def winner_tables(results: Results, layout: Layout) -> list[Table]:
             label = titles[setup.method] + " (older code)" * bool(setup.build.age)
             rows.append(Row(label, setup.method, [Cell(text=text) for text in (tasks, _standing(pick), settings)]))
         network = network_label(backbone, weights)
-        table = Table(f"Winners, {network}, tune {tune}", "", network, ["Picked on", "Winner", "Settings"], rows)
+        table = Table(f"Winners, {network}, tune {tune}", "", network, ["Judged on", "Winner", "Settings"], rows)
         tables.append(_with_tasks_once(table, caveat(results.selection)))
     return tables
 
@@ -54,7 +54,7 @@ def _with_tasks_once(table: Table, caution: str) -> Table:
     tasks = {row.cells[0].text for row in table.rows}
     skip = len(tasks) == 1
     rows = [Row(row.label, row.method, row.cells[skip:]) for row in table.rows]
-    notes = [f"Picked on {text}." for text in tasks if skip and text]
+    notes = [f"Judged on {text}." for text in tasks if skip and text]
     if any("could" in row.cells[1].text for row in table.rows):
         notes.append("A candidate cannot win if it lacks a score on a task or seed, or if it never fitted the source.")
     return Table(table.subject, "", table.network, table.columns[skip:], rows, notes, caution, words=True)

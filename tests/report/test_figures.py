@@ -49,6 +49,12 @@ def test_gains_rank_only_rows_that_cover_the_same_tasks():
     assert bars(gain) == {"DAN (n=6)": -1, "SAN (n=6)": 4.5} and gain.caption.endswith("a task: PADA.")
 
 
+def test_a_gain_is_over_the_baseline_with_the_most_of_the_same_overrides():
+    add("source-only", 50), add("source-only", 60, overrides={"lr": 0.5})
+    add("dan", 70, overrides={"flip": False}), add("san", 70, overrides={"lr": 0.5, "flip": False})
+    assert bars(charts()["gain"]) == {"DAN (flip=false) (n=1)": 20, "SAN (flip=false lr=0.5) (n=1)": 10}
+
+
 def test_curves_hold_means_and_a_method_keeps_its_colour():
     add("dan", 10)
     for method in ("san", "a.py:Mine"):

@@ -36,7 +36,7 @@ def test_a_rule_picks_on_each_task_and_every_format_names_the_winner(pda):
     search()
     table, named, *_ = shown(pda, "--select", "oracle").values()
     assert table["SAN (oracle pick for each task)"] == {AW: "**80.0 (1)**", DW: "**80.0 (1)**", "Avg": ""}
-    assert named["SAN"] == {"Picked on": DW, "Winner": "trial 2, best of 4", "Settings": "lr=2.0"}
+    assert named["SAN"] == {"Judged on": DW, "Winner": "trial 2, best of 4", "Settings": "lr=2.0"}
     for form in (["table"], ["markdown"], ["latex"], ["latex", "--bare"], ["html"]):
         out = pda("report", "--select", "oracle", "--format", *form).out
         assert all(text in out for text in ("trial 1, best of 4", "lr=1.0", "trial 2, best of 4", "lr=2.0", "ORACLE"))
