@@ -86,13 +86,15 @@ def embeddings(view: View, asked: bool) -> Drawn:
 
 def _scatter(run: Run, by_class: Axes, by_domain: Axes) -> None:
     from sklearn.manifold import TSNE
+    from threadpoolctl import threadpool_limits
 
     sample, images, record = run.arrays(EMBEDDINGS), run.images(), run.record
     points = np.concatenate([sample["source"], sample["target"]]).astype(np.float32)
     if len(points) < 5 or points.shape[1] < 2 or not np.ptp(points, axis=0).any():
         by_class.text(0.5, 0.5, "Too few distinct points", ha="center", transform=by_class.transAxes)
         return
-    plane = TSNE(perplexity=min(30, (len(points) - 1) / 3), max_iter=500, random_state=0).fit_transform(points)
+    with threadpool_limits(1):  # its threads spin as they wait, and beside a running sweep that takes minutes
+        plane = TSNE(perplexity=min(30, (len(points) - 1) / 3), max_iter=500, random_state=0).fit_transform(points)
     labels = [label for side in ("source", "target") for label in images[side]["labels"][: len(sample[side])]]
     palette = matplotlib.colormaps["tab10" if len(record.target_classes) <= 10 else "tab20"]
     colour = {name: palette(i % palette.N) for i, name in enumerate(record.target_classes or record.source_classes)}
