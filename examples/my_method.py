@@ -3,21 +3,25 @@
 pda train --method examples/my_method.py:Confusion --source amazon --target webcam
 """
 
+from typing import Annotated
+
 import torch.nn.functional as F
 from pydantic import Field
 
 from pda_cli.methods.base import Batch, Method, Terms
 from pda_cli.methods.losses import ramp
+from pda_cli.methods.ranges import Range
 from pda_cli.methods.settings import Settings
 
 
 class ConfusionSettings(Settings):
-    confusion_weight: float = Field(0.5, ge=0, description="the weight of the confusion term")
-    temperature: float = Field(2.5, gt=0, description="softens the target's probabilities")
+    confusion_weight: Annotated[float, Range(0.05, 2)] = Field(0.5, ge=0, description="the confusion term's weight")
+    temperature: Annotated[float, Range(1, 4)] = Field(2.5, gt=0, description="softens the target's probabilities")
 
 
 class Confusion(Method):
-    settings: ConfusionSettings  # so that --set confusion_weight=1 works, in sweeps too
+    title = "MCC"
+    settings: ConfusionSettings  # so that --set confusion_weight=1 works, and --trials draws from the ranges
 
     def losses(self, batch: Batch) -> Terms:
         _, source, target = self.outputs(batch)

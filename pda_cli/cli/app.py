@@ -8,15 +8,23 @@ from collections import Counter
 from typing import Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperOption
 
 from pda_cli import __version__
-from pda_cli.cli import demo, download, evaluate, features, listing, predict, report, runs, split, sweep, train
+from pda_cli.cli import cache, demo, download, evaluate, features, listing, predict, report, runs, split, sweep, train
+from pda_cli.cli.help import EXAMPLES, PANELS
 from pda_cli.errors import PdaError, UsageError
 from pda_cli.process import tune_process
 
 
 class Command(TyperCommand):
+    def __init__(self, name: str, **more: Any) -> None:
+        super().__init__(name, **more)
+        self.epilog = f"Example: `pda {name} {EXAMPLES[name]}`"
+        for option in self.params if len(self.params) > 5 else ():
+            if isinstance(option, TyperOption):
+                option.rich_help_panel = option.rich_help_panel or PANELS.get(option.name or "")
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Of an option that is given twice, the parser would keep the last value in silence."""
         for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
@@ -26,7 +34,7 @@ class Command(TyperCommand):
 
 
 app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+    no_args_is_help=True, epilog="Example: `pda demo`", pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
 for command in (
     download.download,
@@ -41,6 +49,7 @@ for command in (
 ):
     app.command(cls=Command)(command)
 app.command("list", cls=Command)(listing.listing)
+app.command(cls=Command)(cache.cache)
 app.command(cls=Command)(demo.demo)
 
 

@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from pda_cli.cli.cache import size_text, sizes
 from pda_cli.cli.output import print_table
 from pda_cli.data.catalogue import BENCHMARKS, DATASETS, Dataset
 from pda_cli.files import cache_home, data_home
@@ -15,7 +16,7 @@ def listing(method: Annotated[str | None, typer.Argument(help="Show this method'
     if method:
         return _settings(method)
     rows = [
-        [name, ", ".join(d.domains), _size(d.megabytes), _on_disk(d), f"{d.terms}: {d.page}"]
+        [name, ", ".join(d.domains), size_text(d.megabytes * 10**6), _on_disk(d), f"{d.terms}: {d.page}"]
         for name, d in DATASETS.items()
     ]
     print_table(["Data set", "Domains", "Size", "On disk", "Terms of use"], rows)
@@ -27,11 +28,7 @@ def listing(method: Annotated[str | None, typer.Argument(help="Show this method'
     print_table(["Sweep preset", "What it runs"], preset_summaries().items())
     print("\nBackbones: resnet50 (a benchmark's default), clip+dinov2 (your own data's), alexnet, small-cnn,")
     print("any timm name, or an open_clip model's hf-hub: name. A+B joins frozen ones.")
-    print(f"Data: {data_home()}\nCaches: {cache_home()}")
-
-
-def _size(megabytes: int) -> str:
-    return f"{megabytes} MB" if megabytes < 1000 else f"{megabytes / 1000:g} GB"
+    print(f"Data: {data_home()}\nCaches: {cache_home()} ({size_text(sum(sizes().values()))}; see `pda cache`)")
 
 
 def _tasks(tasks: list[str]) -> str:

@@ -26,6 +26,7 @@ _LATEX = {
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
     "†": r"$^\dagger$",
+    "‡": r"$^\ddagger$",
 }
 # The letters that pdfLaTeX sets with no package.
 _LATIN = re.compile(r"[ -~À-ÖØ-öø-ĥĨ-ķĹ-ľŁ-ňŊ-ťŨ-ž]")

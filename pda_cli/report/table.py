@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-TIED, CHOSEN_ON = "†", "*"
+TIED, CHOSEN_ON, DEVELOPED_ON = "†", "*", "‡"
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ from pda_cli.data.catalogue import BENCHMARKS
 from pda_cli.errors import UsageError
 from pda_cli.report.cells import ranked_cells
 from pda_cli.report.cited import with_published
+from pda_cli.report.keys import Column
 from pda_cli.report.labels import AVERAGE, caveat, column_label, group_title, network_label, settings_text
 from pda_cli.report.layout import Heading, Layout, View, blocks, views
 from pda_cli.report.paired import LEAST_PAIRS
 from pda_cli.report.searches import Results
-from pda_cli.report.table import CHOSEN_ON, TIED, Cell, Row, Table
+from pda_cli.report.table import CHOSEN_ON, DEVELOPED_ON, TIED, Cell, Row, Table
 from pda_cli.runs.folder import Run
 
 # metric: the words that it adds to a title
@@ -61,9 +62,10 @@ def measured_table(
         Row(view.labels[row], row.method, [replace(cells[row], counted=layout.counts) for cells in columns])
         for row in rows
     ]
-    chosen_on = results.chosen_on(view.group)
+    chosen_on, developed_on = results.chosen_on(view.group), _developed_on(view)
     names = [
         (AVERAGE if heading.average else column_label(heading.columns[0]))
+        + DEVELOPED_ON * bool(developed_on.intersection(heading.columns))
         + CHOSEN_ON * bool(chosen_on.intersection(heading.columns))
         for heading in headings
     ]
@@ -73,12 +75,26 @@ def measured_table(
         notes.append(f"{AVERAGE} is the mean of the tasks shown.")
     if any(name.endswith(CHOSEN_ON) for name in names) and chosen_on:
         notes.append(f"{CHOSEN_ON} Includes runs on which settings were picked.")
+    if any(developed_on.intersection(heading.columns) for heading in headings):
+        notes.append(f"{DEVELOPED_ON} Shares target classes with the tasks on which pda's recipes were chosen.")
+    if any(row.method == "sieve" for row in rows) and _development_classes(view):
+        notes.append("Sieve's constants were fitted on tasks from this data set.")
     if view.shared:
         notes.append(f"Every measured row has {settings_text(view.shared)}.")
     group = view.group
     subject = ", ".join(filter(None, [group_title(group), words]))
     network, hints = network_label(group.backbone, group.weights), _hints(view, cells, results)
     return Table(subject, group.benchmark, network, names, body, notes, caveat(results.selection), hints)
+
+
+def _development_classes(view: View) -> set[str]:
+    entry = BENCHMARKS.get(view.group.benchmark)
+    return set(entry.development if entry else ())
+
+
+def _developed_on(view: View) -> set[Column]:
+    classes = _development_classes(view) if view.group.tune == "head" else set()
+    return {score.column for score in view.scores if classes.intersection(score.run.record.target_classes)}
 
 
 def cell_notes(cells: Sequence[Cell], metric: str) -> list[str]:

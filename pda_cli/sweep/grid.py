@@ -52,7 +52,8 @@ class Grid:
             given["benchmarks"] = [name for name in self.benchmarks if not match_names([name], BENCHMARKS)]
         common = given.get("set", {})
         own = {name: {k: v for k, v in table.items() if k not in common} for name, table in self.set_for.items()}
-        return replace(self, **given | {"set": self.set | common, "set_for": own})
+        given |= {"set": self.set | common, "set_for": own}
+        return replace(self, **given)
 
     def task_list(self) -> list[Task]:
         pairs = self._pairs()

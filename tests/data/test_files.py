@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 import unicodedata
 from pathlib import Path
 
@@ -178,8 +179,9 @@ def test_remembered_digests_notice_a_change_that_keeps_size_and_date(monkeypatch
     monkeypatch.setattr(digests, "SETTLED_NS", -(10**9))
     path = put(Path("x/a/1.bmp").absolute(), b"one")
     assert digests.digest_files([str(path)]) == digests.digest_files([str(path)]) == [file_digest(path)]
-    before = path.stat()
+    before, deadline = path.stat(), time.monotonic() + 10
     while path.stat().st_ctime_ns == before.st_ctime_ns:
+        assert time.monotonic() < deadline
         path.write_bytes(b"two")
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert digests.digest_files([str(path)]) == [file_digest(path)]

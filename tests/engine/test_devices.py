@@ -39,9 +39,12 @@ def test_the_step_reads_nothing_back_and_mixes_no_devices(toy, monkeypatch, name
     monkeypatch.setattr(loop.Trainer, "_pass", lambda *arguments: None)
     monkeypatch.setattr(loop.Trainer, "read_terms", lambda self: {})
 
+    stepped = []
+
     def fused_sgd(*lists, grad_scale, found_inf, lr, **options):  # torch has no meta kernel for it
         assert all(t.is_meta for t in [*itertools.chain(*lists), grad_scale, found_inf] if t is not None)
         assert all(p.stride() == g.stride() == m.stride() for p, g, m in zip(*lists, strict=False))
+        stepped.append(lr)
 
     monkeypatch.setattr(torch, "_fused_sgd_", fused_sgd)
     monkeypatch.setattr(sys.modules["torch.optim.sgd"], "_device_dtype_check_for_fused", lambda parameter: None)
@@ -51,7 +54,7 @@ def test_the_step_reads_nothing_back_and_mixes_no_devices(toy, monkeypatch, name
         plan.device,
     )
     trainer = loop.Trainer(method, pixels, np.arange(60) % 5, 0, plan.device)
-    assert list(trainer.steps()) == [1, 2, 3, 4]
+    assert list(trainer.steps()) == [1, 2, 3, 4] and len(stepped) >= 4
     assert all(tensor.is_meta for tensor in trainer.state()["optimiser"].values())
 
 

@@ -217,7 +217,21 @@ def test_holdout_splits_by_content_and_feeds_the_source_rules(pda, toy):
     assert len(images["holdout"]["paths"]) == 30 and not set(images["holdout"]["digests"]) & set(
         images["source"]["digests"]
     )
-    assert run.result.evaluations[-1]["source_accuracy"] == 100 and run.result.evaluations[-1]["dev"] == 0
+    assert run.result.evaluations[-1]["source_accuracy"] == 100
+
+
+def test_dev_weights_the_held_out_errors_by_their_likeness_to_the_target(pda, toy):
+    """Two classes share one colour, so some of the source is wrong. That matters only to a target of that colour."""
+    shutil.copytree(toy.source, "shop")
+    draw_domain(Path("more"), ["red"], 12, seed=5)
+    Path("more/red").rename("shop/crimson")
+    last = {}
+    for colour in ("red", "blue"):
+        draw_domain(Path(colour), [colour], 12, seed=6)
+        command = toy.train("source-only", "--set", "holdout=0.5", source="shop", target=colour)
+        last[colour] = Run.read(Path(pda(*command).json["run_dir"])).result.evaluations[-1]
+    assert last["red"]["source_accuracy"] == last["blue"]["source_accuracy"] < 100
+    assert last["red"]["dev"] > 1 - last["red"]["source_accuracy"] / 100 > last["blue"]["dev"]
 
 
 @pytest.mark.parametrize("backbone", ["test_resnet", "test_vit", "alexnet"])
@@ -294,8 +308,7 @@ def one_class_task(classes):
     return means[labels] + 0.3 * torch.randn(len(labels), 96), labels, means[0] + 0.5 * (1 + torch.randn(8, 96))
 
 
-# SHOT's batch norm centres a target of one class on itself, as the authors' does.
-@pytest.mark.parametrize("method", [name for name in TRAINED if name not in ("sieve", "shot")])
+@pytest.mark.parametrize("method", [name for name in TRAINED if name != "sieve"])
 def test_many_classes_and_a_target_of_one_stay_finite_and_sane(method):
     """Two images of each of 120 classes. The target is shifted, and all of class 0."""
     source, labels, target = one_class_task(120)

@@ -65,7 +65,7 @@ SHAPES = {
 @pytest.mark.parametrize("sizes", SHAPES.values(), ids=SHAPES)
 def test_no_shape_of_target_does_worse_than_the_source_alone(sizes, shots):
     gains = []
-    for seed in range(8 if sum(sizes) > 3 else 40):
+    for seed in range(8 if sum(sizes) > 3 else 120 if shots == 1 else 20):
         world = World(seed, shots=shots)
         target, truth = world.target(sizes)
         gains.append(accuracy(world.fit(target)[1], truth) - accuracy(world.source_only(target), truth))

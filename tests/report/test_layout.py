@@ -230,3 +230,11 @@ def test_a_bare_table_compiles_inside_a_paper(pda):
     Path("paper.tex").write_text(paper)
     done = subprocess.run(["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"], capture_output=True)
     assert done.returncode == 0, done.stdout[-1500:]
+
+
+def test_columns_that_share_classes_with_development_are_marked(pda):
+    add("san", 90, target_classes=["bike", "mug"])
+    assert "‡" not in (out := pda("report").out) and "constants" not in out
+    add("sieve", 90, "dslr:webcam", target_classes=["bike", "pen"])
+    out = " ".join(pda("report").out.split())
+    assert "D 31 → W 2‡" in out and "A 31 → W 2‡" not in out and "Sieve's constants were fitted" in out

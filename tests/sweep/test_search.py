@@ -9,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
+from pda_cli.data.catalogue import BENCHMARKS, DOMAINS
+from pda_cli.data.splits import choose_classes
 from pda_cli.methods.lookup.recipes import SEARCHED, apply_overrides, recipe
 from pda_cli.methods.lookup.registry import ABLATIONS, find_method
 from pda_cli.methods.ranges import Around, Choice, Range, draw
@@ -110,3 +112,11 @@ def test_the_development_search_sets_every_trained_head_recipe():
         values = recipe(find_method(name), "head", "pacs", "resnet50")
         won = {key: value for key, value in SEARCHED[ABLATIONS.get(name, name)].items() if key != "evaluations"}
         assert won.items() <= values.items() and values["evaluations"] == 10
+
+
+def test_the_catalogue_lists_the_development_tasks_classes():
+    for task in load_grid("development").task_list():
+        entry = next(b for b in BENCHMARKS.values() if f"{task.source}:{task.target}" in b.tasks + b.other_tasks)
+        classes = list(DOMAINS[task.target].table)
+        assert set(choose_classes(task, classes, entry.standard_classes(classes), {})[0]) == set(entry.development)
+    assert not set(BENCHMARKS["office31"].development) & set(BENCHMARKS["office31"].standard)

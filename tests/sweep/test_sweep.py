@@ -6,13 +6,12 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 import torch
-from helpers import COMMAND, ROOT, rows, same_weights
+from helpers import COMMAND, ROOT, rows, same_weights, wait_for
 
 from pda_cli import api
 from pda_cli.engine.planning.plan import Planner
@@ -87,9 +86,7 @@ def test_stopping_a_sweep_stops_its_workers_on_checkpoints(toy, number):
     command = ["sweep", *toy.task(), *SMALL, "--methods", "dan,san", "--steps", 10**6, "--workers", 2]
     with subprocess.Popen([*COMMAND, *map(str, command)], stderr=subprocess.PIPE, start_new_session=True) as process:
         try:
-            while sum(path.stat().st_size > 0 for path in Path().glob("runs/*/metrics.jsonl")) < 2:
-                assert process.poll() is None
-                time.sleep(0.1)
+            wait_for(lambda: sum(path.stat().st_size > 0 for path in Path().glob("runs/*/metrics.jsonl")) > 1, process)
             workers = psutil.Process(process.pid).children()
             (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
             assert b"Traceback" not in process.communicate(timeout=60)[1]
@@ -273,9 +270,7 @@ def test_a_preempted_slurm_job_is_requeued_and_resumes(pda, toy, monkeypatch, or
     with subprocess.Popen(
         [*COMMAND, *map(str, command), "--slurm", "test"], stderr=subprocess.PIPE, text=True
     ) as process:
-        while not list(Path().glob("runs/*/checkpoint.safetensors")):
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.05)
+        wait_for(lambda: list(Path().glob("runs/*/checkpoint.safetensors")), process)
         job = next(Path("runs/.slurm").glob("*_submitted.pkl")).name.removesuffix("_submitted.pkl")
         orders = {
             "warn": ["scancel", "--signal=USR2"],

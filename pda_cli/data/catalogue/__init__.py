@@ -47,6 +47,7 @@ class Benchmark:
     other_tasks: list[str] = field(default_factory=list)  # allowed, but outside the average
     standard: list[str] | int | None = None
     class_mean: bool = False  # the field also reports the mean of the classes' accuracies
+    development: list[str] = field(default_factory=list)  # the target classes of the search for `head` recipes
 
     def standard_classes(self, shared: list[str]) -> list[str]:
         return self.standard if isinstance(self.standard, list) else shared[: self.standard]
