@@ -22,8 +22,7 @@ def rows(setup, scratch):
     task = ["--source", source, "--target", source]
 
     def command(name, *arguments):
-        seconds, peak, _ = commands.timed(*arguments, env=home)
-        return row(name, seconds, "s", note=f"{peak / 1e9:.1f} GB")
+        return row(name, commands.timed(*arguments, env=home)[0], "s")
 
     def trained(backbone):
         commands.timed("train", *task, "--backbone", backbone, "--runs", scratch / backbone, env=home)

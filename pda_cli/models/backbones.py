@@ -119,7 +119,8 @@ def _digest(built: Built) -> str:
     digest = hashlib.sha256()
     for key, tensor in sorted((built.image_text or built.module).state_dict().items()):
         if not (built.resized and POSITIONS.search(key)):
-            digest.update(key.encode() + tensor.numpy().tobytes())
+            digest.update(key.encode())
+            digest.update(tensor.flatten().numpy().data)
     return digest.hexdigest()
 
 

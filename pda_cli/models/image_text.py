@@ -1,14 +1,25 @@
 """Image-text models, through open_clip."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from pda_cli.console import track
 
 TEXT_BATCH = 256
+
+
+class _NoRandomStart(TorchFunctionMode):
+    """Drawing CLIP's 150 million starting weights takes longer than loading the real ones over them."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.nn.init.kaiming_uniform_, torch.nn.init.normal_, Tensor.uniform_):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs or {})
 
 
 def is_image_text(name: str) -> bool:
@@ -35,9 +46,10 @@ def create(name: str, image_size: int, state: dict[str, Tensor] | None, pretrain
 
     download = pretrained and state is None
     # Unless they are required, open_clip answers missing weights with random ones.
-    model = open_clip.create_model(
-        name, load_weights=download, require_pretrained=download, force_image_size=image_size
-    )
+    with _NoRandomStart() if pretrained else nullcontext():
+        model = open_clip.create_model(
+            name, load_weights=download, require_pretrained=download, force_image_size=image_size
+        )
     if state is not None:
         open_clip.model.resize_pos_embed(state, model)
         model.load_state_dict(state)

@@ -153,7 +153,7 @@ def _extract(
     size = 16 if device.type == "cpu" else 128
     cached = exact or len(digests) >= size
     names = " and ".join(filler.view.name for filler in group)
-    say(f"Computing {names} features for {len(digests):,} images." + " They are cached for later runs." * cached)
+    say(f"Computing {names} features for {len(digests):,} image(s)." + " They are cached for later runs." * cached)
     runners = [_runner(filler.view, device) for filler in group]
     batch = np.zeros((size if cached else len(digests), view.side, view.side, 3), dtype=np.uint8)
     files = [paths[places[0]] for places in group[0].missing.values()]
