@@ -10,6 +10,10 @@ class PdaError(Exception):
     exit_code = 1
 
 
+class DivergedError(PdaError):
+    """Training reached NaN or infinity."""
+
+
 class UsageError(PdaError):
     """The command itself is wrong, whatever is on disk."""
 

@@ -128,5 +128,6 @@ def _follow(outcomes: "Iterable[Outcome]", total: int) -> "list[Outcome]":
     for outcome in outcomes:
         done.append(outcome)
         left = (time.monotonic() - began) / len(done) * (total - len(done))
-        say(f"[{len(done)}/{total}, {duration(left)} left] {outcome.job.title}{': FAILED' if outcome.error else ''}")
+        ending = ": FAILED" if outcome.error else ": diverged, so it cannot win" if outcome.lost else ""
+        say(f"[{len(done)}/{total}, {duration(left)} left] {outcome.job.title}{ending}")
     return done

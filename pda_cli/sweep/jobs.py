@@ -12,7 +12,7 @@ from pda_cli.engine.planning.plan import Planner
 from pda_cli.engine.planning.request import Request
 from pda_cli.engine.training.build import plan_inputs, plan_names
 from pda_cli.engine.training.runner import Runner
-from pda_cli.errors import PdaError, unknown
+from pda_cli.errors import DivergedError, PdaError, unknown
 from pda_cli.files import fingerprint
 from pda_cli.methods.lookup.registry import find_method
 from pda_cli.runs.folder import find_run
@@ -34,6 +34,7 @@ class Outcome:
     job: Job
     run_dir: Path | None = None
     error: str | None = None
+    lost: bool = False  # a search's trial diverged, which is a result and no failure
 
 
 def requests(grid: Grid, runs: Path) -> Iterator[Request]:
@@ -98,5 +99,7 @@ def load_data(jobs: list[Job], planner: Planner, runner: Runner) -> None:
 def do_job(job: Job, planner: Planner, runner: Runner) -> Outcome:
     try:
         return Outcome(job, runner.execute(planner.plan(job.request)).path)
+    except DivergedError as error:
+        return Outcome(job, lost=True) if job.request.trial else Outcome(job, error=str(error))
     except Exception as error:  # a plug-in can raise anything, and the other runs must go on
         return Outcome(job, error=str(error) if isinstance(error, PdaError) else f"{type(error).__name__}: {error}")

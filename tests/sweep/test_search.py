@@ -28,6 +28,7 @@ class Mine(SourceOnly):
     settings: MySettings
     title = "My method"
 """
+DIVERGING = "        return {'source': super().losses(batch)['source'] / (self.settings.weight < 2)}"
 
 
 class Ranged(BaseModel):
@@ -73,6 +74,13 @@ def test_trials_begin_with_the_recipe_and_a_longer_search_resumes(pda, toy):
     mine = trials["mine.py:Mine"]
     assert mine["drawn"] == ["lr", "weight"] and 2 <= mine["settings"]["weight"] <= 3 and mine["title"] == "My method"
     assert "2 to 3" in pda("list", "mine.py:Mine").out
+
+
+def test_a_trial_that_diverges_does_not_fail_the_sweep(pda, toy):
+    Path("mine.py").write_text(PLUGIN + "    def losses(self, batch):\n" + DIVERGING)
+    sweep = ["sweep", *toy.task(), *SMALL, "--methods", "mine.py:Mine", "--trials", 2]
+    assert pda(*sweep).err.count("diverged, so it cannot win") == 1
+    assert "1 of 2 runs failed" in pda(*sweep, "--set", "weight=2", code=1).err  # the user's own settings do
 
 
 def test_each_method_has_its_own_grid_and_options_replace_it(pda, toy):

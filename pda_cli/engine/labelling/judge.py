@@ -14,7 +14,7 @@ from pda_cli.data.images import Images
 from pda_cli.engine.checkpoints import read_tensors
 from pda_cli.engine.feeding.inputs import Inputs, Rows
 from pda_cli.engine.feeding.passes import run_network
-from pda_cli.errors import PdaError
+from pda_cli.errors import DivergedError
 from pda_cli.methods.base import Problem
 from pda_cli.methods.sieve.head import SieveHead
 from pda_cli.models.network import Network
@@ -67,7 +67,7 @@ def answer(
 def unjudged(logits: Tensor, classes: list[str], images: Images) -> Predictions:
     """With the softmax as their confidence."""
     if not logits.isfinite().all():
-        raise PdaError("The network's outputs are non-finite. Lower the learning rate (--set lr=...).")
+        raise DivergedError("The network's outputs are non-finite. Lower the learning rate (--set lr=...).")
     confidence, predicted = logits.softmax(1).max(1)
     answers = predicted.cpu().numpy(), confidence.cpu().numpy()
     return Predictions(classes, images.paths, *answers, images.labels, unreadable=images.unreadable)

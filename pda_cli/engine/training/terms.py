@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pda_cli.engine.device import Device
-from pda_cli.errors import PdaError
+from pda_cli.errors import DivergedError
 from pda_cli.methods.base import Terms
 
 
@@ -32,7 +32,7 @@ class Watch:
         first = min((when for when, _ in times), default=math.inf)
         if self.device.on_any_rank(torch.tensor(first < math.inf)):
             names = " and ".join(repr(name) for when, name in times if when == first < math.inf)
-            raise PdaError(
+            raise DivergedError(
                 f"The loss term {names or 'of another process'} became non-finite by step {step}. "
                 "Lower the learning rate (--set lr=...) or that term's weight."
             )
