@@ -41,8 +41,8 @@ class Suite:
         self.full_steps = 20 if setup.gpu else 1
 
     def share(self, seconds, operations, head=False):
-        """A `head` step is in float32, on one core."""
-        limit = self.rates["float32"] / (1 if self.setup.gpu else cores()) if head else self.rates[self.precision]
+        """A `head` step is on one core."""
+        limit = self.rates[self.precision] / (cores() if head and not self.setup.gpu else 1)
         return f"{operations / seconds / limit:.0%} of the limit" if operations else ""
 
     def steps(self, name, count, workers, method, tune, **settings):

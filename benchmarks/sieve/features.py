@@ -5,14 +5,14 @@ from functools import cache
 import torch
 
 from benchmarks.sieve import suite
-from pda_cli.engine.device import Device
+from pda_cli.engine.device import describe_device
 from pda_cli.engine.feeding.features import load_features, load_names
 from pda_cli.models.backbones import identify
 from pda_cli.models.names import view_names
 from pda_cli.process import tune_process
 from pda_cli.runs.record import Backbone
 
-CPU = Device(torch.device("cpu"))
+CPU = describe_device(torch.device("cpu"), "auto")
 DEFAULT, RESNET = "clip+dinov2", "resnet50"
 
 

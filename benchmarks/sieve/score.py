@@ -4,6 +4,7 @@ import multiprocessing
 import random
 from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -21,6 +22,7 @@ from pda_cli.runs.scoring import Predictions
 SEED = 2
 WHOLE_SOURCE = ["standard", "random", "tiny", "one_class", "tail", "uneven"]  # source-only is trained for these
 DRAWS = {suite.random: 24, suite.tiny: 21, suite.one_class: 21, suite.tail: 21, suite.open_random: 24}  # or else 8
+BANDS = 0.5, 0.7, 0.9  # of confidence
 _source_only = {}
 
 
@@ -75,6 +77,9 @@ def score(task, backbone):
         **{"sure": sure.sum(), "sure_wrong": (sure & (found.predicted != found.labels)).sum()},
         **{"n_flagged": found.unknown.sum(), "flagged": 100 * found.unknown.mean(), **found.open_set_scores()},
     }
+    bands = np.digitize(found.confidence, BANDS)
+    for name, weights in {"answers": None, "said": found.confidence, "right": found.predicted == found.labels}.items():
+        row |= {f"{name} {band}": total for band, total in enumerate(np.bincount(bands, weights, len(BANDS) + 1))}
     if len(new):
         later = answers(head(new)[1], new_truth)
         known = new_truth.numpy() >= 0
@@ -128,6 +133,10 @@ def report(frame):
         totals = part.groupby("backbone")[["n", "sure", "sure_wrong", "n_flagged"]].sum()
         shares = {"over 0.9": totals.sure / totals.n, "of those, wrong": totals.sure_wrong / totals.sure}
         show(f"Confidence, {title}", 100 * pd.DataFrame(shares | {"flagged": totals.n_flagged / totals.n}))
+    for backbone, part in closed.groupby("backbone"):
+        count, said, right = (part.filter(regex=f"^{name} ").sum().to_numpy() for name in ("answers", "said", "right"))
+        shares = {"answers": count / count.sum(), "mean confidence": said / count, "right": right / count}
+        show(f"Confidence by band, no strangers, {backbone}", 100 * pd.DataFrame(shares, [0, *BANDS]))
     show("Class names", closed.dropna(subset="shuffled")[["sieve", "no names", "shuffled", "meaningless"]].mean())
     opened = frame[frame.unknown_recall.notna()]
     for title, part in {"Strangers": opened, "Strangers, held-out pairs": opened[opened.held_out]}.items():

@@ -17,7 +17,6 @@ from torch import Tensor, nn
 from pda_cli.console import say, silence
 from pda_cli.errors import PdaError, UsageError
 from pda_cli.models.names import SMALL_CNN
-from pda_cli.runs.record import FEATURES
 
 T = TypeVar("T")
 M = TypeVar("M", bound=nn.Module)
@@ -26,7 +25,7 @@ M = TypeVar("M", bound=nn.Module)
 @dataclass(frozen=True)
 class Device:
     place: torch.device
-    precision: str = "float32"  # the backbone's
+    precision: str = "float32"  # the backbone's, and on a CPU that of a frozen backbone's bottleneck
     rank: int = 0
     world: int = 1
 
@@ -126,7 +125,7 @@ def has_bfloat16(device: torch.device) -> bool:
 def choose_precision(device: torch.device, asked: str, backbone: str = "") -> str:
     if asked != "auto":
         return asked
-    if backbone == FEATURES or (backbone == SMALL_CNN and device.type == "cpu"):  # there is no time to save
+    if backbone == SMALL_CNN and device.type == "cpu":  # there is no time to save
         return "float32"
     return "bfloat16" if has_bfloat16(device) else "float16" if device.type == "cuda" else "float32"
 

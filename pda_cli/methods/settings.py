@@ -80,7 +80,7 @@ class RunSettings(Group):
     image_size: int = Field(224, ge=8, le=1024, description="the side of the crop that the backbone sees")
     holdout: Share = Field(0.0, description="the share of the source kept for the `source` and `dev` selection rules")
     precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], Caseless] = Field(
-        "auto", description="the backbone's arithmetic"
+        "auto", description="the arithmetic of the backbone, and of a CPU's bottleneck on frozen features"
     )
     threads: int = Field(0, ge=0, le=1024, description="CPU threads for training; 0 uses every core")
 

@@ -64,7 +64,7 @@ def without_training(module: nn.Module, x: Tensor) -> Tensor:
 
 
 def run_backbone(backbone: nn.Module, images: Tensor, dtype: torch.dtype) -> Tensor:
-    """Only the backbone runs in half precision, so that heads and losses are always float32."""
+    """Its features are float32 at any precision, and so are the losses."""
     if images.is_mps:  # as its weights are
         images = images.contiguous()
     if dtype == torch.float32:

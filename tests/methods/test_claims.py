@@ -25,7 +25,8 @@ def task():
 def trained(name):
     """The method, and its network's outputs on each domain."""
     source, labels, target, _ = task()
-    method = score.trained(name, source, labels, target, [WIDTH], steps=300, bottleneck=32, dropout=0.1).eval()
+    settings = {"steps": 300, "bottleneck": 32, "dropout": 0.1, "lr": 0.01}  # one rate, so that only the losses differ
+    method = score.trained(name, source, labels, target, [WIDTH], **settings).eval()
     with torch.no_grad():
         return method, *(method.network(method.network.standardise(rows)) for rows in (source, target))
 

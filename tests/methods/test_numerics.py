@@ -237,3 +237,12 @@ def test_one_mask_for_a_batch_drops_its_share_and_keeps_the_mean():
     assert (layer.weight.grad == 0).all(0).sum() == 2
     mean = torch.stack([layer(x) for _ in range(2000)]).mean(0)
     assert torch.allclose(mean, layer.eval()(x), atol=0.02)
+
+
+def test_the_dropping_layer_in_bfloat16_gives_nearly_the_same_float32_gradient():
+    layer, x, gradients = DroppingLinear(600, 16, 0.5), torch.randn(8, 600), []
+    for layer.dtype in (torch.float32, torch.bfloat16):
+        torch.manual_seed(0)
+        gradients.append(torch.autograd.grad(layer(x).square().sum(), layer.weight)[0])
+    assert gradients[1].dtype == torch.float32 and gradients[1].stride() == layer.weight.stride()
+    assert 0 < (gradients[1] - gradients[0]).norm() < 0.01 * gradients[0].norm()

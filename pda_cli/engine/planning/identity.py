@@ -13,7 +13,7 @@ from pda_cli.methods.settings import Settings
 from pda_cli.methods.sieve.constants import CONSTANTS
 from pda_cli.runs.record import Record
 
-REVISION = 4  # the engine's; raise it when a change there alters results
+REVISION = 5  # the engine's; raise it when a change there alters results
 
 
 def code_version(entry: Entry, recipe: Mapping[str, Any]) -> str:

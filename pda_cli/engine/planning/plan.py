@@ -28,7 +28,7 @@ from pda_cli.methods.ranges import draw
 from pda_cli.methods.settings import Settings
 from pda_cli.models.backbones import identify
 from pda_cli.runs.folder import Run
-from pda_cli.runs.record import FEATURES, Backbone, Record
+from pda_cli.runs.record import Backbone, Record
 
 TUNING_CROP = 0.875  # at most, so that random crops have room to move
 
@@ -153,7 +153,7 @@ class Planner:
         if source_free and (settings.holdout or (earlier and earlier.record.format == 1)):
             raise UsageError("A holdout, or a start from a run of format 1, needs the source's images. Give --source.")
         source, holdout = hold_out(split.source, settings.holdout, request.seed)
-        device = describe_device(self.place, settings.precision, FEATURES if len(matrices) == 2 else backbone.name)
+        device = describe_device(self.place, settings.precision, backbone.name)
         begun = start.start_of(earlier, split.target_name, source_free) if earlier else None
         record = Record(
             id="",

@@ -96,7 +96,7 @@ def resolve_settings(
     if fixed := sorted(overrides.keys() & inherited.keys()):
         raise UsageError(f"{fixed[0]} shapes the network, so --from-run takes it from that run: {values[fixed[0]]}.")
     idle = ignored_settings(entry, settings, tune) | ({"source_share", "source_epochs"} if inherited else set())
-    idle |= {"image_size", "precision", "names"} if split.source.matrix and split.target.matrix else set()
+    idle |= {"image_size", "names"} if split.source.matrix and split.target.matrix else set()
     ignored = sorted(overrides.keys() & idle)
     settings, overrides = apply_overrides(entry, values, {k: v for k, v in overrides.items() if k not in idle})
     if settings.pretrained_classifier and not inherited and (settings.bottleneck or not keepable):

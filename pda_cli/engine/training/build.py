@@ -11,6 +11,7 @@ from pda_cli.engine.training.loop import INIT, Trainer
 from pda_cli.errors import UsageError
 from pda_cli.methods.base import Method
 from pda_cli.models import backbones
+from pda_cli.models.layers import DroppingLinear
 from pda_cli.models.network import Network
 from pda_cli.runs.folder import MODEL, Run
 from pda_cli.runs.scoring import label_indices
@@ -57,6 +58,9 @@ def build_method(plan: Plan, inputs: Inputs | None = None) -> Method:
     device = plan.device
     network = _earlier_network(plan, plan.earlier) if plan.earlier else _new_network(plan)
     network.dtype = device.dtype
+    for layer in network.head.modules():
+        if isinstance(layer, DroppingLinear) and (device.type, device.precision) == ("cpu", "bfloat16"):
+            layer.dtype = device.dtype
     if device.world > 1 and device.type == "cuda":  # a process's share of a batch is too small to normalise by
         from timm.layers import convert_sync_batchnorm
 
