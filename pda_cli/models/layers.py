@@ -58,7 +58,6 @@ class DroppingLinear(nn.Linear):
 
     def __init__(self, inputs: int, outputs: int, rate: float) -> None:
         super().__init__(inputs, outputs)
-        self.weight = nn.Parameter(self.weight.detach().T.contiguous().T)  # so that a column is one block to copy
         self.kept = max(1, round(inputs * (1 - rate)))
         self.dtype = torch.float32  # of the product while training, whose rounding is small beside dropout's noise
 
@@ -66,8 +65,8 @@ class DroppingLinear(nn.Linear):
         if not self.training:
             return super().forward(x)
         kept = torch.rand(self.in_features, device=x.device).topk(self.kept, sorted=False).indices
-        rows, weight = x.gather(1, kept.expand(len(x), -1)), self.weight.T.index_select(0, kept)
-        return self.bias.add(rows.to(self.dtype) @ weight.to(self.dtype), alpha=self.in_features / self.kept)
+        x, weight = (rows.gather(1, kept.expand(len(rows), -1)).to(self.dtype) for rows in (x, self.weight))
+        return self.bias.add(F.linear(x, weight), alpha=self.in_features / self.kept)
 
 
 class FixedNorm(nn.Module):

@@ -244,5 +244,5 @@ def test_the_dropping_layer_in_bfloat16_gives_nearly_the_same_float32_gradient()
     for layer.dtype in (torch.float32, torch.bfloat16):
         torch.manual_seed(0)
         gradients.append(torch.autograd.grad(layer(x).square().sum(), layer.weight)[0])
-    assert gradients[1].dtype == torch.float32 and gradients[1].stride() == layer.weight.stride()
+    assert gradients[1].dtype == torch.float32
     assert 0 < (gradients[1] - gradients[0]).norm() < 0.01 * gradients[0].norm()
