@@ -180,7 +180,8 @@ def vote(found: Evidence, c: Constants) -> Fit:
             # 4. A bounded prior. It favours a class that holds other images, but not one that swallows the target.
             others = (sizes - own).clamp_min(0)
             company = (c["size_floor"] + others / (1 + others / typical.clamp(max=LARGE_CLASS))).log()
-            target = target + absent * (absent * w_size * company + doubt) - w_crowd * (others / typical).log1p()
+            crowd = (1 + others / typical).log()  # log1p takes several times as long
+            target = target + absent * absent * w_size * company + absent * doubt - w_crowd * crowd
 
             # Early rounds are softer, and lean on the source.
             logits = (source + target * c["early"][0] ** early) * c["early"][1] ** early
@@ -188,6 +189,7 @@ def vote(found: Evidence, c: Constants) -> Fit:
             agreement += (updated[-1].detach() * source.detach().softmax(1)).sum().item()
             last += [] if early else [(source, logits)]
         q = torch.cat(updated)
+    del cosine, smooth_cosine, names, smooth_names, q, updated  # each is images × classes, and the peak is just ahead
     about = space, classifier, offset, name_bias + name_offset, name_weight, centre, x, reach(cosines), graph, facts
     return Fit(*about, *(torch.cat(part) for part in zip(*last, strict=True)))
 
