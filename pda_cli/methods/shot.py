@@ -33,6 +33,12 @@ def centroid_labels(embedding: Tensor, logits: Tensor, min_count: int) -> Tensor
     return labels
 
 
+def unshifting(rows: Tensor) -> Tensor:
+    """The identity, with batch norm's gradient: none of it moves or stretches the batch as a whole."""
+    mean, spread = rows.mean(0), (rows.var(0) + 1e-5).sqrt()
+    return (rows - mean) * (spread.detach() / spread) + mean.detach()
+
+
 class ShotSettings(TwoStageSettings):
     smoothing: Share = Field(0.1, description="label smoothing on the source")
     pseudo_weight: LossWeight = Field(0.3, description="the weight of cross-entropy to the pseudo-labels")
@@ -48,6 +54,7 @@ class ShotSettings(TwoStageSettings):
 class Shot(Method):
     settings: ShotSettings
     pseudo_labels: Tensor
+    revision = 2
     plain_head = False
     source_free = True
     ignores = {"any": {"extra_lr", "separate_passes"}}
@@ -92,7 +99,9 @@ class Shot(Method):
         output, settings = self.network(batch.inputs), self.settings
         if batch.stage == "source":
             return {"source": F.cross_entropy(output.logits, batch.labels, label_smoothing=settings.smoothing)}
-        logits = without_training(self.network.head.classifier, output.embedding)
+        # With the source's statistics, nothing else stops the entropy from pushing the whole target into one class.
+        embedding = unshifting(output.embedding) if self.problem.frozen else output.embedding
+        logits = without_training(self.network.head.classifier, embedding)
         return {
             "entropy": settings.entropy_weight * entropy(logits).mean(),
             "pseudo": settings.pseudo_weight * F.cross_entropy(logits, self.pseudo_labels[batch.target_index]),

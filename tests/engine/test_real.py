@@ -136,11 +136,11 @@ def test_strangers_are_flagged_and_never_sure(pda, train, folder, method):
         pytest.xfail("with no class names, `predict` flags few strangers")
 
 
-@pytest.mark.parametrize("classes", [5, 15])
-def test_san_does_no_harm_with_one_source_image_a_class(train, folder, office, classes):
+@pytest.mark.parametrize(("method", "classes"), [("san", 5), ("san", 15), ("shot", 15)])
+def test_no_harm_is_done_with_one_source_image_a_class(train, folder, office, method, classes):
     source = folder("s", "amazon", {path.name: 1 for path in (office / "amazon").iterdir()})
     task = [source, "webcam", "--target-classes", classes, "--split-seed", 0]
-    assert train("san", *task)["class_mean_accuracy"] > train("source-only", *task)["class_mean_accuracy"] - 3
+    assert train(method, *task)["class_mean_accuracy"] > train("source-only", *task)["class_mean_accuracy"] - 3
 
 
 def test_san_selective_loses_images_to_absent_classes_through_its_discriminator(train):

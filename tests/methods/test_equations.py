@@ -263,10 +263,18 @@ def test_ba3us():
 def test_shot():
     c = Case("shot", "source", n_target=0)
     c.check(source=mean(c.source_errors(0.1)))
-    c = Case("shot", n_source=0)
+    c = Case("shot", n_source=0, backbone=torch.nn.Identity())
     pseudo = c.method.pseudo_labels.copy_(torch.arange(20) % 5)
     z = c.fixed_classifier()
     c.check(entropy=c.entropy(z), pseudo=0.3 * mean(ce(z[i], pseudo[i]) for i in range(8)))
+
+
+def test_frozen_shot_has_the_same_losses_but_cannot_move_the_whole_target():
+    cases = [Case("shot", n_source=0, backbone=backbone) for backbone in (torch.nn.Identity(), None)]
+    losses = [sum(c.method.losses(c.batch).values()) for c in cases]
+    shifts = [c.method.network.head.encoder[-1].bias for c in cases]
+    tuned, frozen = (torch.autograd.grad(*pair)[0].norm() for pair in zip(losses, shifts, strict=True))
+    assert losses[0].item() == pytest.approx(losses[1].item()) and frozen < 1e-9 < tuned
 
 
 @pytest.mark.filterwarnings("ignore:If reg_type")

@@ -9,8 +9,20 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, TRAINED
+from PIL import Image
 
 TRACES = ROOT / "tests/fixtures/traces.json"
+
+
+@pytest.fixture(scope="module")
+def toy(toy, tmp_path_factory):
+    """Images are ordered by their bytes, and a PNG's bytes change with Pillow's version. A BMP's do not."""
+    folder = tmp_path_factory.mktemp("bitmaps")
+    for image in toy.source.parent.rglob("*.png"):
+        copy = folder / image.relative_to(toy.source.parent).with_suffix(".bmp")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        Image.open(image).save(copy)
+    return type(toy)(folder / toy.source.name, folder / toy.target.name)
 
 
 @pytest.mark.parametrize("tune", ["head", "full"])

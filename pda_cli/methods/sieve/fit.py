@@ -189,7 +189,6 @@ def vote(found: Evidence, c: Constants) -> Fit:
             agreement += (updated[-1].detach() * source.detach().softmax(1)).sum().item()
             last += [] if early else [(source, logits)]
         q = torch.cat(updated)
-    del cosine, smooth_cosine, names, smooth_names, q, updated  # each is images × classes, and the peak is just ahead
     about = space, classifier, offset, name_bias + name_offset, name_weight, centre, x, reach(cosines), graph, facts
     return Fit(*about, *(torch.cat(part) for part in zip(*last, strict=True)))
 
