@@ -18,12 +18,12 @@ ROWS = {
 }
 
 
-def measure(column, backbone, seed, runs):
+def measure(column, backbone, methods, seed, runs):
     """In the random column, each seed has its own draw of classes."""
     task = ["office31", "--split-seeds", str(100 + seed)] if column == "random" else [column]
     folder = runs / f"{column}-{backbone}-{seed}"
     options = ["--backbone", backbone, "--tune", "head", "--seeds", str(seed), "--runs", str(folder)]
-    if run(["sweep", *task, "--methods", ",".join(ROWS[backbone]), *options]):
+    if run(["sweep", *task, "--methods", ",".join(methods), *options]):
         raise SystemExit(1)
     found = api.results(folder).assign(column=column, backbone=backbone)
     if found.duplicated(["method", "task"]).any():
@@ -46,6 +46,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--columns", nargs="*", choices=COLUMNS, default=COLUMNS, help="default: all")
     parser.add_argument("--backbones", nargs="+", choices=ROWS, default=ROWS)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, help="default: each backbone's own rows")
     parser.add_argument("--runs", type=Path, default=Path("runs/leaderboard"))
     options = parser.parse_args()
     tune_process()
@@ -53,7 +54,7 @@ def main():
     for backbone in options.backbones:
         for column in options.columns:
             for seed in SEEDS:
-                new = measure(column, backbone, seed, options.runs)
+                new = measure(column, backbone, options.methods or ROWS[backbone], seed, options.runs)
                 every = pd.concat([pd.read_csv(RESULTS), new]) if RESULTS.exists() else new
                 every.drop_duplicates(keys, keep="last").sort_values(keys).round(2).to_csv(RESULTS, index=False)
     for backbone, results in pd.read_csv(RESULTS).groupby("backbone"):

@@ -102,12 +102,12 @@ def test_a_setting_equal_to_the_recipe_is_no_override(pda, toy):
 def test_features_are_cached_by_content(pda, toy, monkeypatch):
     shutil.copytree(toy.target, "photos")
     first = pda(*toy.train(target="photos"))
-    assert "for 96 images" in first.err
+    assert "for 96 image(s)" in first.err
     assert "Computing" not in pda(*toy.train("dan", "--target-classes", "red,blue", target="photos")).err
     shutil.copy(toy.source / "red/000.png", "photos/red/000.png")  # cached already, under its other name
     put(Path("photos/red/001.png"))
     changed = pda(*toy.train(target="photos"))
-    assert "for 1 images" in changed.err and changed.json["run_id"] != first.json["run_id"]
+    assert "for 1 image(s)" in changed.err and changed.json["run_id"] != first.json["run_id"]
     assert "moved or changed" in pda("evaluate", first.json["run_dir"], code=1).err
 
 
@@ -119,7 +119,7 @@ def test_a_damaged_cache_is_rebuilt_and_sharding_changes_nothing(pda, toy, home,
     shard.write_bytes(data)
     monkeypatch.setattr(features, "SHARD", 21)
     again = pda(*toy.train("san", "--runs", "other"))
-    assert "for 96 images" in again.err and same_weights(first["run_dir"], again.json["run_dir"])
+    assert "for 96 image(s)" in again.err and same_weights(first["run_dir"], again.json["run_dir"])
 
 
 def test_streaming_trains_the_same_weights(pda, toy, home, monkeypatch):

@@ -188,9 +188,8 @@ def test_a_copy_of_sans_file_trains_as_san_does(pda, toy):
     """Without the lazy optimiser, as a file written before SAN brought its own would be."""
     text = (ROOT / "pda_cli/methods/san.py").read_text().replace("def build_optimiser", "def unused")
     write("own_san.py", text)
-    same = [
-        f"--set={pair}" for pair in ("adversarial_weight=0.5", "ramp=1.5", "extra_lr=4", "reversal=1", "full_trust=0")
-    ]
+    pairs = "lr=0.01 adversarial_weight=0.5 entropy_weight=0.1 ramp=1.5 extra_lr=4 reversal=1 full_trust=0"
+    same = [f"--set={pair}" for pair in pairs.split()]
     ours, theirs = (
         load_file(Path(pda(*toy.train(method, *same)).json["run_dir"], "model.safetensors"))
         for method in ("san", "own_san.py:San")

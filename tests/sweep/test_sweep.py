@@ -67,7 +67,8 @@ def test_a_sweep_covers_its_grid_and_repeats_do_nothing(pda, toy):
     assert "[6/6, 0:00:00 left]" in first.err and "entropy_weight=0.3" in first.out
     again = pda(*command)
     assert again.out == first.out and "0 to do" in again.err
-    assert "finished before" in pda(*toy.train("san", "--seed", 1, steps=5)).err  # `train` makes the same runs
+    single = toy.train("san", "--seed", 1, "--set", "entropy_weight=0.1", steps=5)
+    assert "finished before" in pda(*single).err  # `train` makes the same runs
 
 
 def test_workers_survive_failures_and_match_a_single_process(pda, toy):
