@@ -189,3 +189,8 @@ def test_no_n_by_n_matrix_is_built(monkeypatch):
     with Largest() as largest:
         world.fit(target)
     assert largest.size < 2000 * 200
+
+
+def test_a_fit_that_memory_cannot_hold_is_refused(pda, toy, monkeypatch):
+    monkeypatch.setattr("pda_cli.methods.sieve.method.PAIR_BYTES", 2**40)
+    assert "memory for 36 images and 5 classes" in pda(*toy.train("sieve"), code=1).err

@@ -1,14 +1,18 @@
 """Sieve as a method. On frozen features it is the fit alone. With full tuning, the fit's labels tune the network."""
 
+import psutil
 import torch
 from pydantic import Field
 from torch import Tensor
 
+from pda_cli.errors import PdaError
 from pda_cli.methods.base import Batch, Domains, Method, Problem, Stage, Terms
 from pda_cli.methods.losses import weighted_cross_entropy
 from pda_cli.methods.settings import STEPPING, LossWeight, Settings
 from pda_cli.methods.sieve.head import SieveHead
 from pda_cli.models.network import Head
+
+PAIR_BYTES = 64  # for each image and class, at the fit's peak
 
 
 class SieveSettings(Settings):
@@ -32,6 +36,12 @@ class Sieve(Method):
         return SieveHead(problem) if problem.frozen else super().build_head(settings, problem)
 
     def setup(self) -> None:
+        n, classes = self.problem.n_target, self.problem.classes
+        if (needed := PAIR_BYTES * n * classes) > psutil.virtual_memory().total:
+            raise PdaError(
+                f"Sieve needs about {needed / 2**30:,.0f} GiB of memory for {n:,} images and {classes:,} classes. "
+                "Train on a part of the target, and label the rest with `pda predict`."
+            )
         self.register_buffer("pseudo_labels", torch.zeros(self.problem.n_target, dtype=torch.long))
         self.register_buffer("confidence", torch.zeros(self.problem.n_target))
         self.register_buffer("shares", torch.zeros(self.problem.classes))
