@@ -60,6 +60,7 @@ class OptimiserSettings(Group):
     momentum: Share = Field(0.9, description="SGD's momentum, or AdamW's β₁")
     nesterov: bool = Field(True, description="Nesterov's form of SGD's momentum")
     weight_decay: Weight = Field(5e-4, description="SGD's L2 penalty, or AdamW's decay of matrices")
+    clip: Weight = Field(0.0, description="the longest that the whole gradient may be; 0 sets no limit")
 
 
 class NetworkSettings(Group):

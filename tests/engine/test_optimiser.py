@@ -101,3 +101,12 @@ def test_tensorboard_shows_each_step_once_and_changes_no_run(pda, toy):
     pda(*command, "--runs", "plain", "--log", "tensorboard")  # a finished run is written out
     assert scalars(plain["run_dir"], "losses/source") == scalars(logged["run_dir"], "losses/source")
     assert "nearest is 'tensorboard'" in pda(*command, "--log", "wandb", code=2).err
+
+
+@pytest.mark.parametrize("static", [True, False])
+def test_a_clipped_step_has_that_length(static):
+    method = small_method("san", static, clip=0.01, lr=1.0, momentum=0.0, weight_decay=0.0)
+    before = torch.nn.utils.parameters_to_vector(method.parameters())
+    optimiser = Optimiser(method, method.parameter_groups(), Device(torch.device("cpu")))
+    optimiser.step(1e6 * sum(method.losses(small_batch()).values()))
+    assert (torch.nn.utils.parameters_to_vector(method.parameters()) - before).norm().item() == pytest.approx(0.01)

@@ -31,6 +31,7 @@ class Optimiser:
     def __init__(self, method: Method, groups: Groups, device: Device, replayed: bool = False) -> None:
         self.settings = method.settings
         self.inner = method.build_optimiser([dict(group) for group in groups])
+        self.parameters = [p for group in self.inner.param_groups for p in group["params"]]
         self.rates = [group["lr"] for group in self.inner.param_groups]
         for group in self.inner.param_groups if replayed else ():  # a graph reads its rates from the device
             group.update(lr=torch.zeros((), device=device.place), capturable=True)
@@ -48,6 +49,9 @@ class Optimiser:
 
     def step(self, loss: Tensor) -> None:
         self.scaler.scale(loss).backward()
+        if self.settings.clip:
+            self.scaler.unscale_(self.inner)
+            torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.clip)
         self.scaler.step(self.inner)
         self.scaler.update()
         self.inner.zero_grad()
@@ -59,13 +63,12 @@ class Optimiser:
         return state | {f"scaler.{name}": torch.tensor(value, dtype=torch.float64) for name, value in scaling.items()}
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        parameters = dict(enumerate(p for group in self.inner.param_groups for p in group["params"]))
         owners: dict[Any, dict[str, Tensor]] = defaultdict(dict)
         for key, value in state.items():
             text, _, name = key.partition(".")
             owner = int(text) if text.isdecimal() else text
-            if isinstance(owner, int) and value.shape == parameters[owner].shape:
-                value = torch.empty_like(parameters[owner]).copy_(value)  # fused kernels need the parameter's layout
+            if isinstance(owner, int) and value.shape == self.parameters[owner].shape:
+                value = torch.empty_like(self.parameters[owner]).copy_(value)  # fused kernels need its layout
             owners[owner][name] = value
         if scaling := {name: value.item() for name, value in owners.pop("scaler", {}).items()}:
             counts = {name: int(scaling[name]) for name in ("growth_interval", "_growth_tracker")}
