@@ -59,9 +59,8 @@ def progress(title: str, total: int | None, start: int = 0, unit: int = 1) -> It
             bar.update(task, completed=done, description=label, note=note)
             bar.start()
         else:
-            left = (
-                f", {duration((now - began) / (done - start) * (total - done))} left" if total and done > start else ""
-            )
+            count = done - start  # the first alone says little, since it pays for starting up
+            left = f", {duration((now - began) / count * (total - done))} left" if total and count > 1 else ""
             say(f"{label}{left}  {note}".rstrip())
 
     try:
