@@ -91,7 +91,8 @@ def test_repeating_prints_the_result_and_force_reproduces_it(pda, toy):
 def test_progress_shows_the_terms_and_the_time_left(pda, toy, monkeypatch):
     clock = itertools.count(step=11)
     monkeypatch.setattr(console, "time", SimpleNamespace(monotonic=lambda: next(clock)))
-    assert re.search(r"Step 1/20, 0:03:29 left  source \S+  entropy \S+  domain \S+", pda(*toy.train()).err)
+    err = pda(*toy.train("san", "--set", "evaluations=1")).err  # an evaluation would read the clock too
+    assert re.search(r"Step 1/20  source .*\nStep 2/20, 0:03:18 left  source \S+  entropy \S+  domain \S+", err)
 
 
 def test_a_setting_equal_to_the_recipe_is_no_override(pda, toy):
