@@ -41,6 +41,15 @@ class Dies(SourceOnly):
     def losses(self, batch):
         os._exit(9)
 """
+# Slurm takes seconds to deliver an order, so a run must not be able to finish before the test lets it.
+HELD = """
+import os, time
+from pda_cli.methods.san import San
+class Held(San):
+    def after_step(self, batch):
+        if os.path.exists("hold"):
+            time.sleep(0.5)
+"""
 
 
 def reported(pda, runs="runs"):
@@ -267,7 +276,13 @@ def test_slurm_gives_the_same_table_as_a_local_sweep(pda, toy):
 @pytest.mark.parametrize("order", ["warn", "requeue", "cancel"])
 def test_a_preempted_slurm_job_is_requeued_and_resumes(pda, toy, monkeypatch, order):
     monkeypatch.setenv("PDA_CHECKPOINT_SECONDS", "0.2")
-    command = ["sweep", *toy.task(), *SMALL, "--methods", "san", "--steps", 3000]
+    Path("held.py").write_text(HELD)
+    Path("hold").touch()
+
+    def logged(kind):
+        return "".join(path.read_text() for path in Path("runs/.slurm").glob(f"*.{kind}"))
+
+    command = ["sweep", *toy.task(), *SMALL, "--methods", "held.py:Held", "--steps", 600]
     with subprocess.Popen(
         [*COMMAND, *map(str, command), "--slurm", "test"], stderr=subprocess.PIPE, text=True
     ) as process:
@@ -279,12 +294,14 @@ def test_a_preempted_slurm_job_is_requeued_and_resumes(pda, toy, monkeypatch, or
             "cancel": ["scancel"],
         }
         subprocess.run([*orders[order], job], check=True)
+        if order != "cancel":
+            wait_for(lambda: logged("out").count("Starting with") == 2, process)
+            Path("hold").unlink()
         errors = process.communicate(timeout=280)[1]
     if order == "cancel":
         assert process.returncode == 1 and "1 of 1 runs failed" in errors
         return
     assert process.returncode == 0, errors
-    assert next(Path("runs/.slurm").glob("*.out")).read_text().count("Starting with") == 2
-    assert "Resuming from step" in "".join(path.read_text() for path in Path("runs/.slurm").glob("*.err"))
-    alone = pda(*toy.train("san", "--runs", "alone", steps=3000)).json
+    assert logged("out").count("Starting with") == 2 and "Resuming from step" in logged("err")
+    alone = pda(*toy.train("held.py:Held", "--runs", "alone", steps=600)).json
     assert same_weights(alone["run_dir"], Path("runs", alone["run_id"]))
