@@ -22,6 +22,7 @@ class DanSettings(Settings):
 
 class Dan(Method):
     settings: DanSettings
+    revision = 2
     ignores = {"any": {"extra_lr"}}
 
     def losses(self, batch: Batch) -> Terms:

@@ -52,7 +52,7 @@ def importance(not_source: Tensor) -> Tensor:
 
 
 def mmd(gram: Tensor, n_source: int) -> Tensor:
-    """Squared maximum mean discrepancy under five Gaussian kernels (Long et al. 2015), from inner products.
+    """The unbiased estimate of the squared maximum mean discrepancy under five Gaussian kernels (Long et al. 2015).
 
     Taking inner products lets RTN compare outer products without building them.
     """
@@ -62,6 +62,9 @@ def mmd(gram: Tensor, n_source: int) -> Tensor:
     bandwidth = (distances.detach().sum() / (n * (n - 1))).clamp_min(1e-8)  # identical rows would give 0/0
     scales = torch.arange(-2, 3, dtype=gram.dtype, device=gram.device).exp2()
     kernel = torch.exp(distances / (-bandwidth * scales[:, None, None])).sum(0)
-    source = domain_labels(gram, n_source)
-    sign = source / n_source - (1 - source) / (n - n_source)
-    return sign @ kernel @ sign
+    # No row is paired with itself. That bias would shrink the features, and the bandwidth with them, down to nothing.
+    n_target = n - n_source
+    weights = gram.new_full((n, n), -1 / (n_source * n_target))
+    weights[:n_source, :n_source] = 1 / (n_source * (n_source - 1))
+    weights[n_source:, n_source:] = 1 / (n_target * (n_target - 1))
+    return (weights.fill_diagonal_(0) * kernel).sum()

@@ -21,6 +21,7 @@ class RtnSettings(DanSettings):
 
 class Rtn(Method):
     settings: RtnSettings
+    revision = 2
 
     @classmethod
     def build_head(cls, settings: Settings, problem: Problem) -> Head:

@@ -53,9 +53,8 @@ def mmd(rows, n):
     width = mean(d for i, row in enumerate(distance) for j, d in enumerate(row) if i != j).detach()
 
     def block(these, those):
-        return mean(
-            sum(torch.exp(-distance[i][j] / (2**e * width)) for e in range(-2, 3)) for i in these for j in those
-        )
+        pairs = [(i, j) for i in these for j in those if i != j]
+        return mean(sum(torch.exp(-distance[i][j] / (2**e * width)) for e in range(-2, 3)) for i, j in pairs)
 
     source, target = range(n), range(n, len(rows))
     return block(source, source) + block(target, target) - 2 * block(source, target)

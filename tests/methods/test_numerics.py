@@ -1,6 +1,9 @@
 """Solvers, kernels and the optimiser against independent references, and on degenerate input."""
 
 import copy
+import os
+import subprocess
+import sys
 
 import numpy as np
 import ot
@@ -246,3 +249,22 @@ def test_the_dropping_layer_in_bfloat16_gives_nearly_the_same_float32_gradient()
         gradients.append(torch.autograd.grad(layer(x).square().sum(), layer.weight)[0])
     assert gradients[1].dtype == torch.float32
     assert 0 < (gradients[1] - gradients[0]).norm() < 0.01 * gradients[0].norm()
+
+
+def test_mmd_of_one_distribution_is_zero_and_does_not_shrink_the_features():
+    torch.manual_seed(0)
+    scale = torch.ones((), requires_grad=True)
+    value = torch.stack([losses.mmd(rows @ rows.T, 8) for rows in scale * torch.randn(500, 20, 16)]).mean()
+    assert abs(value) < 0.02 and abs(torch.autograd.grad(value, scale)[0]) < 0.02
+
+
+def test_quick_products_round_nothing_and_leave_no_setting_behind():
+    script = """
+import torch
+from pda_cli.methods.solvers.products import quick_products
+a, before = torch.randn(256, 256), torch.backends.mkldnn.matmul.fp32_precision
+with quick_products():
+    assert (a @ a - a.double() @ a.double()).abs().max() < 1e-3
+assert torch.backends.mkldnn.matmul.fp32_precision == before
+"""
+    subprocess.run([sys.executable, "-c", script], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "ALL"}, check=True)

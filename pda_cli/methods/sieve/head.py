@@ -10,6 +10,7 @@ from pda_cli.methods.sieve.doubt import SIGNS, Model, Verdict, judge_new, judge_
 from pda_cli.methods.sieve.evidence import Evidence, Lens, Seen, gather
 from pda_cli.methods.sieve.fit import FACTS, NEIGHBOURS, Fit, Graph, Space, fit
 from pda_cli.methods.solvers.neighbours import nearest_rows
+from pda_cli.methods.solvers.products import quick_products
 from pda_cli.models.network import Head
 
 AXES, MOST_AXES = 256, 512  # more classes get more
@@ -106,6 +107,7 @@ class SieveHead(Head):
         self.constants.load_state_dict(constants)
 
     @torch.no_grad()
+    @quick_products()
     def fit(self, source: Tensor, labels: Tensor, target: Tensor, names: Tensor | None) -> Tensor:
         """Take features on the CPU, and return the target's log-chances."""
         c = fitted_constants()
@@ -118,6 +120,7 @@ class SieveHead(Head):
         self.memory.load_state_dict(remember(found, fitted, verdict, usual))
         return verdict.chances
 
+    @quick_products()
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         memory, model, c = self.memory.all(), Model(**self.model.all()), self.constants.all()
         rows, classes = features.to(self.lens.mean.device), len(model.classifier)
