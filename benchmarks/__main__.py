@@ -16,6 +16,7 @@ from benchmarks.common import Setup, matmul_rate, row, start_side
 from pda_cli.data.pixels import cores
 from pda_cli.engine.device import choose_precision
 from pda_cli.methods.lookup.registry import METHODS
+from pda_cli.models.names import OWN_DATA
 
 PEER_METHODS = ("revgrad", "dan", "rtn", "adda")
 DISCRIMINATORS = ((31, 256, [1024, 1024], 128), (256, 2048, [256], 72), (1000, 2048, [128], 72))
@@ -64,7 +65,7 @@ class Suite:
         count = 2048 if self.setup.gpu else 16 if self.setup.quick else 96
         paths = self.setup.plan("source-only", "head").source.paths[:count]
         cases = {"Office-31": paths, "12 MP JPEGs": commands.phone_photos(self.scratch, paths[: max(16, count // 3)])}
-        for backbone in ["resnet50"] if self.setup.weights else ["resnet50", "clip+dinov2"]:
+        for backbone in ["resnet50"] if self.setup.weights else ["resnet50", OWN_DATA, "clip+dinov2"]:
             for name, files in cases.items():
                 peer = self.them(peers.feature_seconds, self.setup, backbone, files)
                 seconds, operations = self.us(ours.feature_seconds, self.setup, backbone, files)

@@ -12,6 +12,7 @@ from benchmarks.common import row
 from pda_cli.data.folders import Item
 from pda_cli.data.images import Images
 from pda_cli.engine.labelling.review import review_page
+from pda_cli.models.names import OWN_DATA
 from pda_cli.runs.folder import Run
 from pda_cli.runs.scoring import Predictions
 
@@ -29,7 +30,7 @@ def rows(setup, scratch):
         return next((scratch / backbone).glob("sieve-*"))
 
     one = next(photos.rglob("*.jpg"))
-    yield command("`pda predict`, one image, `clip+dinov2`", "predict", trained("clip+dinov2"), one)
+    yield command(f"`pda predict`, one image, `{OWN_DATA}`", "predict", trained(OWN_DATA), one)
     run = trained("small-cnn")
     yield command(f"`pda predict`, {many:,} new images, `small-cnn`", "predict", run, photos)
     yield command("The same again", "predict", run, photos)

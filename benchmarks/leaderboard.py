@@ -8,13 +8,15 @@ import pandas as pd
 from pda_cli import api
 from pda_cli.cli.app import run
 from pda_cli.methods.lookup.registry import METHODS
+from pda_cli.models.names import OWN_DATA
 from pda_cli.process import tune_process
 
 RESULTS, SEEDS = Path(__file__).with_suffix(".csv"), (0, 1, 2)
 COLUMNS = {"office31": "Office-31", "random": "Office-31, random 10", "pacs": "PACS", "grocery": "Grocery"}
 ROWS = {
     "resnet50": [name for name in METHODS if name != "zero-shot"],
-    "clip+dinov2": ["source-only", "zero-shot", "san", "ba3us", "sieve"],
+    OWN_DATA: ["source-only", "zero-shot", "rtn", "san", "ba3us", "sieve"],
+    "clip+dinov2": ["sieve"],
 }
 
 

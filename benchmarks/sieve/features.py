@@ -8,12 +8,12 @@ from benchmarks.sieve import suite
 from pda_cli.engine.device import describe_device
 from pda_cli.engine.feeding.features import load_features, load_names
 from pda_cli.models.backbones import identify
-from pda_cli.models.names import view_names
+from pda_cli.models.names import OWN_DATA, view_names
 from pda_cli.process import tune_process
 from pda_cli.runs.record import Backbone
 
 CPU = describe_device(torch.device("cpu"), "auto")
-DEFAULT, RESNET = "clip+dinov2", "resnet50"
+DEFAULT, QUICK, RESNET = OWN_DATA, "clip+dinov2", "resnet50"
 
 
 @cache
@@ -32,7 +32,8 @@ def inputs(task, name):
     """The features and the labels of the task's source, target and new images."""
     source, target = task.pair.split(":")
     for domain, side in ((source, task.source), (target, task.target), (target, task.new)):
-        rows = [_rows(name, domain)[digest] for (_, digest), _ in side]
+        known = _rows(name, domain) | _rows(name, task.foreign or domain)
+        rows = [known[digest] for (_, digest), _ in side]
         features = torch.stack(rows) if rows else torch.zeros(0, backbone(name).width)
         yield features, torch.tensor([label for _, label in side], dtype=torch.long)
 

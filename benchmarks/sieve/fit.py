@@ -58,10 +58,12 @@ SIGNED = {
     "step": -0.35,  # the logit of how far a round moves q
     "weights": logs(22, 9.7, 1.1, 0.45, 8.5, 1.3, 1.7, 2.6, 2.5, 10),
     "trust": gated(-0.8, -4.0),
-    "support": [[0.0] * 4] * 2,
+    "support": [[0.0] * 7] * 2,
     "signs": for_strangers(0.3, 0.3, -0.2, 0.2, 0.7, -0.5, 0.1, 0.0, 0.0, 0.1, -0.2),
     "strange": for_strangers(0.0)[0],
     "company": for_strangers(0.7, 1.2, 2.1, 1.2),
+    "stray": for_strangers(-7.0)[0],
+    "stray_signs": for_strangers(1.0, 0.0, 0.0, 0.5, 0.0, 0.0, 0.5, 0.5),
     "new_link": [-2.3, 3.8, 2.5, -1.5, -1.5],
     "new_weights": logs(12, 1.1, 0.3),
     "new_trust": gated(0.0, -4.0),
@@ -70,10 +72,10 @@ SIGNED = {
     "new_strange": for_strangers(0.0)[0],
     "new_company": [1.0, -0.8],
 }
-DOUBT = ("trust", "support", "signs", "strange", "company", "new_")  # fitted second, with the labels fixed
+DOUBT = ("trust", "support", "signs", "strange", "company", "stray", "new_")  # fitted second, with the labels fixed
 # A weight depends on a fact only as far as the tasks keep asking for it: each step shrinks that by this × the rate.
 DECAY = {"weights": 0.25, "new_weights": 0.3, "trust": 0.1, "new_trust": 0.1, "strange": 0.05, "new_strange": 0.05}
-DECAY |= {"signs": 0.3, "company": 0.3, "new_signs": 0.3}
+DECAY |= {"signs": 0.3, "company": 0.3, "stray": 0.05, "stray_signs": 0.3, "new_signs": 0.3}
 
 # Tasks of each shape for each benchmark; Office-31 gets twice as many.
 DRAWS = dict.fromkeys(suite.CLOSED + suite.OPEN, 14) | {
@@ -81,12 +83,15 @@ DRAWS = dict.fromkeys(suite.CLOSED + suite.OPEN, 14) | {
     suite.random: 30,
     suite.open_standard: 3,
     suite.open_random: 30,
+    suite.foreign: 30,
 }
-BACKBONES = [features.DEFAULT] * 7 + [features.RESNET] * 4 + ["clip", "dinov2"]
+BACKBONES = [features.DEFAULT] * 6 + [features.QUICK] * 2 + [features.RESNET] * 4 + ["clip", "dinov2-b"]
 # How often a task is drawn when fitting the labels. A point is hard to win on the large, even targets, and their
 # losses are small. Where labels are random, there is only confidence to learn.
 EMPHASIS = {"standard": 4, "random": 3, "blurred": 0}
-CLEAN_WEIGHT = 4  # a flag on a target with no strangers costs this many missed strangers
+# A flag on a target with no strangers costs this many missed strangers. At 4, a tenth of clean digits were flagged.
+CLEAN_WEIGHT = 8
+FOREIGN_WEIGHT = 2  # a missed stranger from another data set, which nobody would excuse
 MOST_IMAGES = 900
 
 
@@ -157,7 +162,7 @@ def verdict_loss(verdict, labels, stranger_weight, known_weight=1):
 def doubt_loss(fitted_case, c):
     case, fitted = fitted_case
     # Grocery's strangers are often one carton's twin. Asking for those would only flag clean targets.
-    weight = 0 if case.task.benchmark == "grocery" else 1
+    weight = FOREIGN_WEIGHT if case.task.foreign else 0 if case.task.benchmark == "grocery" else 1
     verdict, usual = judge_target(case.found, fitted, c)
     loss = verdict_loss(verdict, case.labels, weight, CLEAN_WEIGHT if (case.labels >= 0).all() else 1)
     if len(case.new_labels):
@@ -167,7 +172,7 @@ def doubt_loss(fitted_case, c):
         new = judge_new(Model.of(case.found, fitted), memory["usual"], case.new, points, graph, votes, c)
         known = case.new_labels >= 0  # their labels' weights are fitted here too
         errors = F.cross_entropy(new.known[known], case.new_labels[known], reduction="sum") / (known.sum() + 5)
-        loss = loss + errors / 2 + verdict_loss(new, case.new_labels, weight)
+        loss = loss + errors / 2 + verdict_loss(new, case.new_labels, min(weight, 1))
     return loss
 
 
@@ -193,7 +198,7 @@ def descend(free, names, loss, samples, steps, batch, rate):
         value.requires_grad_(False)
 
 
-def fit_labels(free, every, steps=700):
+def fit_labels(free, every, steps=1000):
     closed = [case for case in every for _ in range(EMPHASIS.get(case.task.shape, 1)) if (case.labels >= 0).all()]
     descend(free, [name for name in free if not name.startswith(DOUBT)], label_loss, closed, steps, 4, 0.02)
 

@@ -21,7 +21,15 @@ from pda_cli.runs.scoring import Predictions
 
 SEED = 2
 WHOLE_SOURCE = ["standard", "random", "tiny", "one_class", "tail", "uneven"]  # source-only is trained for these
-DRAWS = {suite.random: 24, suite.tiny: 21, suite.one_class: 21, suite.tail: 21, suite.open_random: 24}  # or else 8
+# Of each shape for each benchmark, or else 8.
+DRAWS = {
+    suite.random: 24,
+    suite.tiny: 21,
+    suite.one_class: 21,
+    suite.tail: 21,
+    suite.open_random: 24,
+    suite.foreign: 16,
+}
 BANDS = 0.5, 0.7, 0.9  # of confidence
 _source_only = {}
 

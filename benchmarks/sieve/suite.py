@@ -18,13 +18,15 @@ PAIRS = {
 }
 # Halves of one domain, as when both folders come from one camera.
 HALVES = {"office31": "amazon:amazon", "pacs": "art_painting:art_painting", "grocery": "grocery_train:grocery_train"}
+# Domains that share no class with the benchmark.
+FOREIGN = {"office31": ["photo", "art_painting"], "pacs": ["webcam", "grocery_train"], "grocery": ["photo", "webcam"]}
 # No constant is fitted on these, and no fitting task has a dslr, cartoon or grocery_test target.
 HELD_OUT = {
     *("amazon:dslr", "webcam:dslr", "dslr:amazon"),
     *("art_painting:cartoon", "photo:cartoon", "sketch:cartoon", "cartoon:sketch"),
     *("grocery_catalogue:grocery_test", "grocery_train:grocery_test"),
 }
-# Features take an hour on two cores as it is, so PACS is sampled.
+# Features take long enough as it is, so PACS is sampled.
 IMAGES_A_CLASS = {"art_painting": 60, "cartoon": 60, "photo": 60, "sketch": 60}
 NEW_IMAGES = 24  # of each kind
 
@@ -52,6 +54,7 @@ class Task:
     source: list
     target: list
     new: list  # of the target's domain but not in it: of its classes, of other source classes, and strangers
+    foreign: str | None = None  # the strangers' domain, if it is not the target's
 
     @property
     def held_out(self):
@@ -197,8 +200,20 @@ def only_strangers(draw):
     return draw.task(dict.fromkeys(names[count:][: draw.number(2, 10)], draw.number(3, 20)), names[:count])
 
 
+def foreign(draw):
+    """Among the target's images, a few or many from another data set."""
+    task = draw.some([random, uneven, few_shots, few_classes], 1)[0](draw)
+    domain = draw.some(FOREIGN[task.benchmark], 1)[0]
+    classes = draw.some(pool(domain).values(), draw.number(2, 20))
+    strangers = [(image, STRANGER) for image in draw.some([image for images in classes for image in images], 999)]
+    count = draw.number(1, max(2, len(task.target) // draw.some([2, 10, 50], 1)[0]))
+    target = sorted(task.target + strangers[:count], key=lambda row: row[0][1])
+    new = [row for row in task.new if row[1] != STRANGER] + strangers[count:][:NEW_IMAGES]
+    return replace(task, target=target, new=new, foreign=domain)
+
+
 CLOSED = [standard, random, tiny, one_class, tail, uneven, few_shots, few_classes, mixed, blurred]
-OPEN = [open_standard, open_random, few_strangers, only_strangers]
+OPEN = [open_standard, open_random, few_strangers, only_strangers, foreign]
 
 
 def pairs_of(shape, benchmark):

@@ -26,8 +26,8 @@ def listing(method: Annotated[str | None, typer.Argument(help="Show this method'
     print_table(["Method", "What it does"], [[name, summary] for name, (_, _, summary) in METHODS.items()])
     print()
     print_table(["Sweep preset", "What it runs"], preset_summaries().items())
-    print("\nBackbones: resnet50 (a benchmark's default), clip+dinov2 (your own data's), alexnet, small-cnn,")
-    print("any timm name, or an open_clip model's hf-hub: name. A+B joins frozen ones.")
+    print("\nBackbones: resnet50 (a benchmark's default), clip-b16+dinov2-b (your own data's), clip+dinov2 (quicker),")
+    print("alexnet, small-cnn, any timm name, or an open_clip model's hf-hub: name. A+B joins frozen ones.")
     print(f"Data: {data_home()}\nCaches: {cache_home()} ({size_text(sum(sizes().values()))}; see `pda cache`)")
 
 

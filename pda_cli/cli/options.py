@@ -39,7 +39,7 @@ Backbone = Annotated[
     str | None,
     typer.Option(
         help="resnet50, clip, dinov2, alexnet, a timm name or an open_clip hf-hub: name; A+B joins frozen ones. "
-        "Default: resnet50 for a benchmark, clip+dinov2 for your own data."
+        "Default: resnet50 for a benchmark, clip-b16+dinov2-b for your own data (clip+dinov2 is quicker)."
     ),
 ]
 Weights = Annotated[Path | None, typer.Option(help="A local file of the backbone's weights.")]

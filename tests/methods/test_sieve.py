@@ -11,7 +11,7 @@ from benchmarks.sieve import fit as fitting
 from pda_cli.methods.base import Problem
 from pda_cli.methods.sieve.constants import fitted_constants
 from pda_cli.methods.sieve.evidence import Lens, gather, separability
-from pda_cli.methods.sieve.fit import Graph
+from pda_cli.methods.sieve.fit import Graph, vote, with_caution
 from pda_cli.methods.sieve.head import SieveHead
 from pda_cli.methods.solvers import neighbours
 
@@ -102,6 +102,29 @@ def test_strangers_are_flagged_and_a_clean_target_is_not():
     later = head(strangers)[1].exp()
     assert (mixed[120:].sum(1) < 0.5).float().mean() > 0.8 and torch.cat([mixed[120:], later]).max() < 0.9
     assert later.sum(1).max() < head(world.target([5] * 6)[0])[1].exp().sum(1).min()
+
+
+def test_a_few_strays_in_a_large_target_are_flagged():
+    flags = []
+    for seed in range(6):
+        world = World(seed, offset=0.5, noise=0.5)
+        target = torch.cat([world.target([1] * 3, first=12)[0], world.target([50] * 6)[0]])
+        flags.append((world.fit(target)[1].sum(1) < 0.5).float())
+    strays, rest = torch.stack(flags).split([3, 300], 1)
+    assert strays.mean() > 0.6 and rest.mean() < 0.01
+
+
+def test_votes_do_not_share_one_class_out_with_its_look_alike():
+    world, c = World(0, offset=0.3), fitted_constants()
+    world.source[world.labels == 1] += world.means[0] + 0.5 * torch.randn(WIDTH) - world.means[1]
+    target, truth = world.target([60])
+    lens = Lens([WIDTH], 12, WIDTH)
+    lens.fit(world.source, world.labels, target, None)
+    found = gather(lens, world.source, world.labels, target)
+    voted = vote(found, c)
+    splits = [voted._replace(logits=50.0 * F.one_hot(torch.arange(first, first + 60) % 2, 12)) for first in (0, 1)]
+    one, other = (with_caution(found, split, c).logits for split in splits)
+    assert accuracy(one, truth) > 0.8 and torch.allclose(one, other, atol=1e-4)
 
 
 def test_classes_that_overlap_get_low_confidence_and_no_flags():

@@ -20,7 +20,7 @@ from pda_cli.engine.planning.request import Request
 from pda_cli.engine.planning.resolve import choose_tune, choose_views
 from pda_cli.methods.lookup.registry import find_method
 from pda_cli.models.backbones import identify
-from pda_cli.models.names import CLIP, DINOV2
+from pda_cli.models.names import CLIP, CLIP_B16, DINOV2, DINOV2_B
 
 SMALL = ["--set", "image_size=16", "--device", "cpu", "--json"]
 
@@ -114,7 +114,7 @@ def test_impossible_choices_name_the_cause(pda, toy, more, message):
 @pytest.mark.parametrize(
     ("method", "benchmark", "device", "asked", "tune", "views"),
     [
-        *(("sieve", "custom", device, {}, "head", [CLIP, DINOV2]) for device in ("cpu", "cuda", "mps")),
+        *(("sieve", "custom", device, {}, "head", [CLIP_B16, DINOV2_B]) for device in ("cpu", "cuda", "mps")),
         ("san", "office31", "cuda", {}, "full", ["resnet50"]),
         ("san", "office31", "mps", {}, "head", ["resnet50"]),
         ("san", "office31", "cuda", {"backbone": "CLIP+dinov2"}, "head", [CLIP, DINOV2]),

@@ -101,12 +101,15 @@ def judge_target(found: Evidence, fit: Fit, c: Constants) -> tuple[Verdict, Tens
 
     # The target's votes can make a whole group of wrong labels sure, so trust follows the source's support.
     support = fit.source_logits.softmax(1).gather(1, labels[:, None])[:, 0]
-    supports = torch.stack([support - 0.8, _class_mean(support, everyone, labels) - 0.8, sizes[1], smooth[:, 1] - 1])
-    known = _calibrated(fit.logits, *((c["trust"] @ fit.facts)[:, None] + c["support"] @ supports))
+    alike = (labels[fit.graph.nearest] == labels[:, None]).float().mean(1).nan_to_num()
+    supports = [support - 0.8, _class_mean(support, everyone, labels) - 0.8, sizes[1], 2 * alike - 1]
+    supports += [smooth[:, 1] - 1, smooth[:, 2], smooth[:, 4]]  # the lead, the class's crowding, and its name's lead
+    known = _calibrated(fit.logits, *((c["trust"] @ fit.facts)[:, None] + c["support"] @ torch.stack(supports)))
 
     # An image is strange if its signs are poor: in themselves, beside the usual image's, and beside its class's.
     # Strangers come in company, so with none in sight the bar is high, and a clean target is left alone.
-    facts = _stranger_facts(fit.facts, signs.quantile(0.75, dim=0))
+    good = signs.quantile(0.75, dim=0)
+    facts = _stranger_facts(fit.facts, good)
     belongs = smooth @ (c["signs"] @ facts)
     strange = alone = c["strange"] @ facts - belongs
     for _ in range(STRANGER_ROUNDS):
@@ -119,7 +122,11 @@ def judge_target(found: Evidence, fit: Fit, c: Constants) -> tuple[Verdict, Tens
             ((chance.sum() + 0.5) / (n + 3) + 0.02).log().expand(n),
         ]
         strange = alone + c["company"] @ facts @ torch.stack(company)
-    return Verdict(known, strange), rest @ signs / rest.sum()
+
+    # An image that falls far below the target's good ones needs no company. Its neighbours could hide it, so its own
+    # signs count for half.
+    stray = c["stray"] @ facts + (good - (signs + smooth[:, :SIGNS]) / 2) @ (c["stray_signs"] @ facts)
+    return Verdict(known, torch.logaddexp(strange, stray)), rest @ signs / rest.sum()
 
 
 def judge_new(

@@ -89,6 +89,11 @@ def rise(value: Tensor, start: float, stop: float) -> Tensor:
     return ((value - start) / (stop - start)).clamp(0, 1)
 
 
+def classes_named(logits: Tensor) -> Tensor:
+    """The number of classes that the labels name, where a small class counts for little."""
+    return len(logits) ** 2 / logits.argmax(1).bincount().square().sum()
+
+
 def turned_apart(mu: Tensor, c: Constants) -> Tensor:
     """Ridge regression on the class means: what two classes share counts for neither."""
     return F.normalize(torch.linalg.solve(mu @ mu.T + c["ridge"] * torch.eye(len(mu)), mu))
@@ -185,10 +190,12 @@ def vote(found: Evidence, c: Constants) -> Fit:
 
             # Early rounds are softer, and lean on the source.
             logits = (source + target * c["early"][0] ** early) * c["early"][1] ** early
-            updated.append(torch.lerp(own, logits.softmax(1), c["step"].sigmoid()))
-            agreement += (updated[-1].detach() * source.detach().softmax(1)).sum().item()
-            last += [] if early else [(source, logits)]
-        q = torch.cat(updated)
+            if early:
+                updated.append(torch.lerp(own, logits.softmax(1), c["step"].sigmoid()))
+                agreement += (updated[-1].detach() * source.detach().softmax(1)).sum().item()
+            else:
+                last.append((source, logits))
+        q = torch.cat(updated) if early else q
     about = space, classifier, offset, name_bias + name_offset, name_weight, centre, x, reach(cosines), graph, facts
     return Fit(*about, *(torch.cat(part) for part in zip(*last, strict=True)))
 
@@ -208,6 +215,9 @@ def with_caution(found: Evidence, voted: Fit, c: Constants) -> Fit:
     unmoved = plain.place(found.target.projected) @ turned_apart(plain.place(found.means), c).T
     names = NAME_SCALE * voted.name_weight * (found.target.names - c["name_bias"] * found.name_bias)
     alone = weights[:2].sum() * unmoved + weights[2:4].sum() * names
-    pull = logits - alone
-    tipped = alone + (pull - pull.amax(1, keepdim=True)).clamp(min=-3.5 * rise(unmoved.amax(1).mean(), 0.15, 0.35))
-    return voted._replace(logits=torch.lerp(tipped, logits, say))
+    # Where the source names few classes, votes for more are splitting one among its look-alikes. Unless it matches
+    # poorly, that is: then its few classes are the domains' offset.
+    splitting = rise(classes_named(alone) / classes_named(logits), 1, 0.7) * rise(held, 3.5, 3)
+    pull, match = logits - alone, rise(unmoved.amax(1).mean(), 0.15, 0.35)
+    tipped = alone + (pull - pull.amax(1, keepdim=True)).clamp(min=-3.5 * match * (1 - splitting))
+    return voted._replace(logits=torch.lerp(tipped, logits, say * (1 - match * splitting)))

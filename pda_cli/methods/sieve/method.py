@@ -24,7 +24,7 @@ class SieveSettings(Settings):
 
 class Sieve(Method):
     settings: SieveSettings
-    revision = 2
+    revision = 3
     plain_head = False
     ignores = {"head": STEPPING | {"pseudo_weight"}, "full": {"extra_lr"}}
     pseudo_labels: Tensor
