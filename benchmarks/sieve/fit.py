@@ -205,7 +205,7 @@ def fit_labels(free, every, steps=1000):
 
 def fit_doubt(free, every, steps=850):
     fits = [(case, fit(case.found, values(free))) for case in every]
-    descend(free, [name for name in free if name.startswith(DOUBT)], doubt_loss, fits, steps, 12, 0.03)
+    descend(free, [name for name in free if name.startswith(DOUBT)], doubt_loss, fits, steps, 24, 0.02)
 
 
 def start():

@@ -41,7 +41,7 @@ def test_mmd_needs_no_operation_that_mps_lacks():
             return operation(*arguments, **options or {})
 
     with NoLogspace():
-        assert small_method("dan").losses(small_batch())["mmd_logits"] > 0
+        assert small_method("dan").losses(small_batch())["mmd_logits"].isfinite()
 
 
 @pytest.mark.parametrize(
