@@ -89,7 +89,7 @@ BACKBONES = [features.DEFAULT] * 6 + [features.QUICK] * 2 + [features.RESNET] * 
 # How often a task is drawn when fitting the labels. A point is hard to win on the large, even targets, and their
 # losses are small. Where labels are random, there is only confidence to learn.
 EMPHASIS = {"standard": 4, "random": 3, "blurred": 0}
-# A flag on a target with no strangers costs this many missed strangers. At 4, a tenth of clean digits were flagged.
+# A flag on a target with no strangers costs this many missed strangers. Less would flag hard images, such as digits.
 CLEAN_WEIGHT = 8
 FOREIGN_WEIGHT = 2  # a missed stranger from another data set, which nobody would excuse
 MOST_IMAGES = 900

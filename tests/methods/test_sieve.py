@@ -192,7 +192,7 @@ def test_refitting_reaches_every_constant():
     assert {k: v.shape for k, v in free.items()} == {k: v.shape for k, v in fitted_constants().items()}
     before = fitting.label_loss(case, fitting.values(free))
     fitting.fit_labels(free, [case] * 4, steps=2)
-    fitting.fit_doubt(free, [case] * 12, steps=1)
+    fitting.fit_doubt(free, [case] * 24, steps=1)
     assert fitting.label_loss(case, fitting.values(free)) < before
     assert [name for name, value in fitting.start().items() if torch.equal(value, free[name])] == []
 

@@ -30,6 +30,10 @@ class Verdict(NamedTuple):
         """As logarithms."""
         return self.known + F.logsigmoid(-self.strange)[:, None]
 
+    def with_caution(self) -> "Verdict":
+        """In a target of a few images, a poor match is as likely the domain's doing as a stranger's."""
+        return self._replace(strange=self.strange - 8 / (len(self.strange) + 1))
+
 
 class Model(NamedTuple):
     """What a fit leaves for judging one image."""

@@ -115,6 +115,7 @@ class SieveHead(Head):
         found = gather(self.lens, source, labels, target)
         fitted = fit(found, c)
         verdict, usual = judge_target(found, fitted, c)
+        verdict = verdict.with_caution()
         self.space.load_state_dict(fitted.space._asdict())
         self.model.load_state_dict(Model.of(found, fitted)._asdict())
         self.memory.load_state_dict(remember(found, fitted, verdict, usual))

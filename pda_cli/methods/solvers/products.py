@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 
@@ -13,7 +12,7 @@ def quick_products() -> Iterator[None]:
 
     Allowing bfloat16 is what sends a product there. Only AMX takes up that offer, so without it nothing is rounded.
     """
-    matmul: Any = torch.backends.mkldnn.matmul
+    matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     features, before = torch.cpu.get_capabilities(), matmul.fp32_precision
     if features.get("avx512_bf16") and not features.get("amx_bf16"):
         matmul.fp32_precision = "bf16"
