@@ -145,7 +145,7 @@ def vote(found: Evidence, c: Constants) -> Fit:
     agreement = q.detach().square().sum().item()
     blocks = [slice(start, start + BLOCK // classes + 1) for start in range(0, n, BLOCK // classes + 1)]
     for done in range(ROUNDS):
-        facts = situation(found, q.detach(), agreement)
+        facts, updated, last = situation(found, q.detach(), agreement), [], []
         w_source, w_smooth, w_names, w_smooth_names, w_prototype, w_votes, w_size, w_crowd, w_small, w_unfit = (
             c["weights"] @ facts
         ).exp()
@@ -170,7 +170,7 @@ def vote(found: Evidence, c: Constants) -> Fit:
         doubt = w_small * (sizes / typical + c["small_floor"]).clamp(max=1).log()
         doubt = doubt + w_unfit * (match - match @ sizes / n).clamp(max=0)
 
-        early, agreement, updated, last = 1 - (done + 1) / ROUNDS, 0.0, [], []
+        early, agreement = 1 - (done + 1) / ROUNDS, 0.0
         for i in blocks:
             # 2. The source and the names, always: on the image itself, and on it averaged with its neighbours.
             source = w_source * cosine[i] + w_smooth * smooth_cosine[i]
