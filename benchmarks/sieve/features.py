@@ -1,5 +1,6 @@
 """The suite's images through each backbone, from the cache that `pda train` uses."""
 
+from collections import ChainMap
 from functools import cache
 
 import torch
@@ -32,7 +33,7 @@ def inputs(task, name):
     """The features and the labels of the task's source, target and new images."""
     source, target = task.pair.split(":")
     for domain, side in ((source, task.source), (target, task.target), (target, task.new)):
-        known = _rows(name, domain) | _rows(name, task.foreign or domain)
+        known = ChainMap(_rows(name, domain), _rows(name, task.foreign or domain))
         rows = [known[digest] for (_, digest), _ in side]
         features = torch.stack(rows) if rows else torch.zeros(0, backbone(name).width)
         yield features, torch.tensor([label for _, label in side], dtype=torch.long)

@@ -40,8 +40,9 @@ def test_mmd_needs_no_operation_that_mps_lacks():
             assert "logspace" not in str(operation)
             return operation(*arguments, **options or {})
 
+    expected = small_method("dan").losses(small_batch())["mmd_logits"]
     with NoLogspace():
-        assert small_method("dan").losses(small_batch())["mmd_logits"].isfinite()
+        assert small_method("dan").losses(small_batch())["mmd_logits"] == expected != 0
 
 
 @pytest.mark.parametrize(

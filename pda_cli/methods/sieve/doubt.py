@@ -105,7 +105,7 @@ def judge_target(found: Evidence, fit: Fit, c: Constants) -> tuple[Verdict, Tens
 
     # The target's votes can make a whole group of wrong labels sure, so trust follows the source's support.
     support = fit.source_logits.softmax(1).gather(1, labels[:, None])[:, 0]
-    alike = (labels[fit.graph.nearest] == labels[:, None]).float().mean(1).nan_to_num()
+    alike = fit.graph.agrees(labels).float().mean(1).nan_to_num()
     supports = [support - 0.8, _class_mean(support, everyone, labels) - 0.8, sizes[1], 2 * alike - 1]
     supports += [smooth[:, 1] - 1, smooth[:, 2], smooth[:, 4]]  # the lead, the class's crowding, and its name's lead
     known = _calibrated(fit.logits, *((c["trust"] @ fit.facts)[:, None] + c["support"] @ torch.stack(supports)))

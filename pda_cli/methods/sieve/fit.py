@@ -62,6 +62,10 @@ class Graph(NamedTuple):
             return rows.new_zeros(len(self.nearest), rows.shape[1])
         return F.embedding_bag(self.nearest, rows, per_sample_weights=self.weights, mode="sum")
 
+    def agrees(self, labels: Tensor) -> Tensor:
+        """Whether each link joins two images of one label."""
+        return labels[self.nearest] == labels[:, None]
+
     def smooth(self, rows: Tensor, own: Tensor, steps: int = 2) -> Tensor:
         """Each row averaged with its neighbours', where it has the weight `own`."""
         smoothed, weight = rows, own + self.weights.sum(1, keepdim=True)
@@ -145,7 +149,8 @@ def vote(found: Evidence, c: Constants) -> Fit:
     agreement = q.detach().square().sum().item()
     blocks = [slice(start, start + BLOCK // classes + 1) for start in range(0, n, BLOCK // classes + 1)]
     for done in range(ROUNDS):
-        facts, updated, last = situation(found, q.detach(), agreement), [], []
+        updated, last = [], []  # first, so that the last round's blocks are freed before memory peaks
+        facts = situation(found, q.detach(), agreement)
         w_source, w_smooth, w_names, w_smooth_names, w_prototype, w_votes, w_size, w_crowd, w_small, w_unfit = (
             c["weights"] @ facts
         ).exp()
@@ -208,7 +213,7 @@ def with_caution(found: Evidence, voted: Fit, c: Constants) -> Fit:
     """
     logits, graph, labels = voted.logits, voted.graph, voted.logits.argmax(1)
     held = 1 / logits.softmax(1).mean(0).square().sum()
-    purity = (graph.weights * (labels[graph.nearest] == labels[:, None])).sum() / graph.weights.sum().clamp_min(1e-9)
+    purity = (graph.weights * graph.agrees(labels)).sum() / graph.weights.sum().clamp_min(1e-9)
     if (say := rise(held, 2, 3.5) * rise(purity, 0.7, 0.8)) == 1:
         return voted
     plain, weights = Space.of(found, {**c, "pairs": torch.zeros(())}), (c["weights"] @ voted.facts).exp()
