@@ -21,6 +21,7 @@ from pda_cli.engine.feeding.augment import Augment
 from pda_cli.engine.feeding.tabular import placed
 from pda_cli.errors import PdaError
 from pda_cli.files import fingerprint, locked, unless_read_only
+from pda_cli.methods.solvers.products import quick_products
 from pda_cli.models import backbones
 from pda_cli.models.image_text import embed_texts
 from pda_cli.models.network import run_backbone
@@ -163,7 +164,7 @@ def _extract(
         for offset in range(0, len(shard), len(batch)):
             count = min(len(batch), len(shard) - offset)
             np.stack(list(islice(images, count)), out=batch[:count])
-            with torch.inference_mode():
+            with torch.inference_mode(), quick_products():
                 held = device.put(batch)
                 parts.append([run(held)[:count] for run in runners])
         for filler, chunks in zip(group, zip(*parts, strict=True), strict=True):
