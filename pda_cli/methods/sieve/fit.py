@@ -127,6 +127,11 @@ def situation(found: Evidence, q: Tensor, agreement: float) -> Tensor:
     return torch.tensor([float(fact) for fact in facts])
 
 
+def reused(array: Tensor) -> Tensor:
+    """An array to write over, or a new one if a gradient will need the old. Large new arrays fragment the heap."""
+    return torch.empty_like(array) if torch.is_grad_enabled() else array
+
+
 def fit(found: Evidence, c: Constants) -> Fit:
     return with_caution(found, vote(found, c), c)
 
@@ -138,7 +143,8 @@ def vote(found: Evidence, c: Constants) -> Fit:
     classifier = turned_apart(mu, c)
     name_weight = found.name_accuracy.clamp_min(1e-9) ** c["name_power"]
     name_bias = NAME_SCALE * name_weight * c["name_bias"] * found.name_bias
-    names = NAME_SCALE * name_weight * found.target.names - name_bias
+    named = bool(found.target.names[0].any())  # or else they are zeros, which take no memory
+    names = NAME_SCALE * name_weight * found.target.names - name_bias if named else found.target.names
 
     centre = 0.8 * x.detach().sum(0) / (n + 16)
     cosines, index = (part[:, 1:] for part in nearest_within(F.normalize(x.detach() - centre), NEIGHBOURS + 1))
@@ -147,9 +153,9 @@ def vote(found: Evidence, c: Constants) -> Fit:
 
     q = (c["start"][0] * x @ classifier.T + c["start"][1] * names).softmax(1)
     agreement = q.detach().square().sum().item()
+    spare, cosine, smooth_cosine = (torch.empty_like(q) for _ in range(3))
     blocks = [slice(start, start + BLOCK // classes + 1) for start in range(0, n, BLOCK // classes + 1)]
     for done in range(ROUNDS):
-        updated, last = [], []  # first, so that the last round's blocks are freed before memory peaks
         facts = situation(found, q.detach(), agreement)
         w_source, w_smooth, w_names, w_smooth_names, w_prototype, w_votes, w_size, w_crowd, w_small, w_unfit = (
             c["weights"] @ facts
@@ -161,12 +167,14 @@ def vote(found: Evidence, c: Constants) -> Fit:
         # 1. The offset between the domains. Each class counts about once, and it takes several to earn the whole
         #    offset, because with it a target of one class could be explained as any class.
         if done % ROUNDS_AN_OFFSET == 0:
+            cosine, smooth_cosine = reused(cosine), reused(smooth_cosine)
             balance = q @ (1 / (sizes + c["offset_class"]))
             balance = balance / (balance.sum() + c["offset_classes"])
             offset = c["offset"][0] * balance @ x - c["offset"][1] * balance @ q @ mu
             name_offset = c["offset"][2] * balance @ names
             moved = F.normalize(x - offset)
-            cosine, smooth_cosine = moved @ classifier.T, F.normalize(smooth_x - offset) @ classifier.T
+            for i in blocks:
+                cosine[i], smooth_cosine[i] = moved[i] @ classifier.T, F.normalize(smooth_x[i] - offset) @ classifier.T
 
         # A class's prototype in the target is anchored at μ. A class is doubted if it is small, or if its images
         # match its source mean worse than other classes' do.
@@ -175,11 +183,13 @@ def vote(found: Evidence, c: Constants) -> Fit:
         doubt = w_small * (sizes / typical + c["small_floor"]).clamp(max=1).log()
         doubt = doubt + w_unfit * (match - match @ sizes / n).clamp(max=0)
 
-        early, agreement = 1 - (done + 1) / ROUNDS, 0.0
+        early, agreement, updated = 1 - (done + 1) / ROUNDS, 0.0, reused(spare)
+        source_logits = torch.empty(0 if early else n, classes)
         for i in blocks:
             # 2. The source and the names, always: on the image itself, and on it averaged with its neighbours.
             source = w_source * cosine[i] + w_smooth * smooth_cosine[i]
-            source = source + w_names * (names[i] - name_offset) + w_smooth_names * (smooth_names[i] - name_offset)
+            if named:
+                source = source + w_names * (names[i] - name_offset) + w_smooth_names * (smooth_names[i] - name_offset)
 
             # 3. The cosine to each prototype, and the neighbours' votes.
             own, dots = q[i], moved[i] @ sums.T
@@ -196,13 +206,13 @@ def vote(found: Evidence, c: Constants) -> Fit:
             # Early rounds are softer, and lean on the source.
             logits = (source + target * c["early"][0] ** early) * c["early"][1] ** early
             if early:
-                updated.append(torch.lerp(own, logits.softmax(1), c["step"].sigmoid()))
-                agreement += (updated[-1].detach() * source.detach().softmax(1)).sum().item()
+                updated[i] = stepped = torch.lerp(own, logits.softmax(1), c["step"].sigmoid())
+                agreement += (stepped.detach() * source.detach().softmax(1)).sum().item()
             else:
-                last.append((source, logits))
-        q = torch.cat(updated) if early else q
+                source_logits[i], updated[i] = source, logits
+        q, spare = updated, q
     about = space, classifier, offset, name_bias + name_offset, name_weight, centre, x, reach(cosines), graph, facts
-    return Fit(*about, *(torch.cat(part) for part in zip(*last, strict=True)))
+    return Fit(*about, source_logits, updated)
 
 
 def with_caution(found: Evidence, voted: Fit, c: Constants) -> Fit:
