@@ -12,8 +12,7 @@ def ramp(progress: Tensor, length: float) -> Tensor:
 
 def reverse_gradient(x: Tensor, strength: Tensor | float) -> Tensor:
     """The identity, with its gradient multiplied by −strength (Ganin et al. 2016)."""
-    fixed = x.detach()
-    return fixed + strength * (fixed - x)
+    return torch.lerp(x.detach(), x, -strength)
 
 
 def entropy(logits: Tensor) -> Tensor:
@@ -43,7 +42,9 @@ def domain_errors(logits: Tensor, n_source: int) -> Tensor:
 def domain_loss(logits: Tensor, n_source: int, source_weights: Tensor | float = 1.0) -> Tensor:
     """Mean BCE over both domains, with the source's rows weighted."""
     errors = domain_errors(logits, n_source)
-    return ((source_weights * errors[:n_source]).sum() + errors[n_source:].sum()) / len(errors)
+    weights = torch.ones_like(errors)
+    weights[:n_source] = source_weights
+    return (weights * errors).mean()
 
 
 def importance(not_source: Tensor) -> Tensor:

@@ -65,8 +65,12 @@ class DroppingLinear(nn.Linear):
         if not self.training:
             return super().forward(x)
         kept = torch.rand(self.in_features, device=x.device).topk(self.kept, sorted=False).indices
-        x, weight = (rows.gather(1, kept.expand(len(rows), -1)).to(self.dtype) for rows in (x, self.weight))
-        return self.bias.add(F.linear(x, weight), alpha=self.in_features / self.kept)
+        x, weight = x.gather(1, kept.expand(len(x), -1)), self.weight.T.index_select(0, kept)
+        return self.bias.add(x.to(self.dtype) @ weight.to(self.dtype), alpha=self.in_features / self.kept)
+
+    def store_by_columns(self) -> None:
+        """The same weights, with each input's side by side in memory, so that the kept ones are copied whole."""
+        self.weight.data = self.weight.data.T.contiguous().T
 
 
 class FixedNorm(nn.Module):

@@ -1,5 +1,6 @@
 """Optimisers, schedules, crops and logs."""
 
+import copy
 import math
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from pda_cli.engine.device import Device
 from pda_cli.engine.feeding.augment import random_boxes, resized_crops
 from pda_cli.engine.training.optimiser import Optimiser, lr_factor
 from pda_cli.methods.settings import Settings
+from pda_cli.methods.solvers.optimisers import named_optimiser
+from pda_cli.models.layers import DroppingLinear
 
 
 @pytest.mark.parametrize(
@@ -53,6 +56,32 @@ def test_adamw_steps_as_torchs_does_with_each_groups_rate():
         plain.zero_grad()
         sum(theirs.losses(small_batch()).values()).backward()
         plain.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("chosen", [{}, {"momentum": 0}, {"nesterov": False}, {"optimizer": "adamw"}])
+def test_a_step_is_torchs_however_the_weights_are_stored(chosen):
+    torch.manual_seed(0)
+    settings, ours = Settings(**chosen), torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), DroppingLinear(6, 5, 0.5))
+    theirs, x = copy.deepcopy(ours), torch.randn(2, 3, 8, 8)
+    ours.to(memory_format=torch.channels_last)[1].store_by_columns()
+    inner = named_optimiser([{"params": list(ours[0].parameters())}], settings)
+    inner.add_param_group({"params": [ours[1].weight]})
+    groups = [{"params": [theirs[0].weight, theirs[1].weight]}, {"params": [theirs[0].bias]}]
+    if settings.optimizer == "sgd":
+        plain = torch.optim.SGD(groups, **inner.defaults | {"fused": False})
+    else:
+        plain = torch.optim.AdamW(
+            [groups[0], groups[1] | {"weight_decay": 0}], settings.lr, weight_decay=settings.weight_decay
+        )
+    for step in range(3):
+        for model, optimiser in ((ours, inner), (theirs, plain)):
+            scaler = torch.amp.GradScaler("cpu", enabled=model is ours)
+            torch.manual_seed(step)
+            optimiser.zero_grad()
+            scaler.scale(model[1](model[0](x).reshape(-1, 6)).square().mean()).backward()
+            scaler.step(optimiser)
+    assert ours[1].weight.stride() == (1, 5)
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 

@@ -14,6 +14,7 @@ from helpers import ROOT, rows, same_weights, snapshot
 
 from pda_cli.cli.app import run
 from pda_cli.engine.training import journal, loop
+from pda_cli.methods import base
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 FIXMATCH = f"{ROOT}/examples/fixmatch.py:FixMatch"
@@ -59,6 +60,19 @@ def test_signals_stop_on_a_checkpoint(pda, toy, monkeypatch, method, tune, numbe
     resumed = pda(*command)
     assert "Resuming from step 20" in resumed.err
     assert_same_run(unbroken["run_dir"], resumed.json["run_dir"])
+
+
+@pytest.mark.parametrize("method", ["san", "adda"])
+def test_a_wide_bottleneck_resumes_and_predicts_as_it_trained(pda, toy, monkeypatch, method):
+    monkeypatch.setattr(base, "WIDE", 1)
+    test_signals_stop_on_a_checkpoint(pda, toy, monkeypatch, method, "head", signal.SIGINT)
+    folder = next(Path("unbroken").glob(f"{method}-*"))
+    pda("predict", folder, toy.target, "--out", "again.csv")
+    labels = [
+        {Path(row["path"]).name: row["predicted"] for row in rows(Path(file).read_text())}
+        for file in ("again.csv", folder / "predictions.csv")
+    ]
+    assert labels[0] == labels[1]
 
 
 @pytest.mark.parametrize(("method", "tune"), [("san", "head"), ("shot", "full"), (FIXMATCH, "full")])

@@ -59,8 +59,9 @@ def build_method(plan: Plan, inputs: Inputs | None = None) -> Method:
     network = _earlier_network(plan, plan.earlier) if plan.earlier else _new_network(plan)
     network.dtype = device.dtype
     for layer in network.head.modules():
-        if isinstance(layer, DroppingLinear) and (device.type, device.precision) == ("cpu", "bfloat16"):
-            layer.dtype = device.dtype
+        if isinstance(layer, DroppingLinear) and device.type == "cpu":
+            layer.store_by_columns()
+            layer.dtype = torch.bfloat16 if device.precision == "bfloat16" else torch.float32
     if device.world > 1 and device.type == "cuda":  # a process's share of a batch is too small to normalise by
         from timm.layers import convert_sync_batchnorm
 

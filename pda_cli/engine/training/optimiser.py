@@ -54,7 +54,8 @@ class Optimiser:
             torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.clip)
         self.scaler.step(self.inner)
         self.scaler.update()
-        self.inner.zero_grad()
+        for parameter in self.parameters:  # `zero_grad` spends longer in its wrappers than in this
+            parameter.grad = None
 
     def state(self) -> dict[str, Tensor]:
         owners = self.inner.state_dict()["state"]

@@ -13,17 +13,18 @@ from pda_cli.methods.base import Terms
 class Watch:
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.latest: Terms = {}
+        self.names: tuple[str, ...] = ()
+        self.values = torch.empty(0)  # the latest terms
         # For each set of terms that `losses` has returned, the progress at which each was first not finite.
         # The first matters, because a step later every term is NaN.
         self.failures: dict[tuple[str, ...], Tensor] = {}
 
     def total(self, terms: Terms, progress: Tensor) -> Tensor:
         values = torch.stack(list(terms.values()))
-        if (failures := self.failures.get(tuple(terms))) is None:
-            failures = self.failures[tuple(terms)] = torch.full((len(terms),), math.inf, device=values.device)
-        torch.where(values.detach().isfinite(), failures, failures.minimum(progress), out=failures)
-        self.latest = dict(zip(terms, values.detach().unbind(), strict=True))
+        self.names, self.values = tuple(terms), values.detach()
+        if (failures := self.failures.get(self.names)) is None:
+            failures = self.failures[self.names] = torch.full((len(terms),), math.inf, device=values.device)
+        torch.where(self.values.abs() < math.inf, failures, failures.minimum(progress), out=failures)
         return values.sum()
 
     def read(self, step: int) -> dict[str, float]:
@@ -36,4 +37,4 @@ class Watch:
                 f"The loss term {names or 'of another process'} became non-finite by step {step}. "
                 "Lower the learning rate (--set lr=...) or that term's weight."
             )
-        return {name: value.item() for name, value in self.latest.items()}
+        return dict(zip(self.names, self.values.tolist(), strict=True))

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.sgd import sgd
 
 from pda_cli.methods.settings import OptimiserSettings
 from pda_cli.models.discriminators import StackedLinear
 
 Groups = list[dict[str, Any]]
+SGD_OPTIONS = "lr", "momentum", "weight_decay", "dampening", "nesterov", "maximize"
 
 
 def named_optimiser(groups: Groups, settings: OptimiserSettings) -> torch.optim.Optimizer:
@@ -30,10 +32,32 @@ class Sgd(torch.optim.SGD):
         super().__init__(
             groups, settings.lr, settings.momentum, weight_decay=settings.weight_decay, nesterov=nesterov, fused=True
         )
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
         # The fused kernel fails if a group's parameters get their first gradients at different steps.
+        for parameter in param_group["params"] if param_group["momentum"] else ():
+            self.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        """As torch's, with each weight's axes in the order of its memory. A CPU would otherwise copy its gradient."""
+        scale, overflow = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)  # GradScaler's
         for group in self.param_groups:
-            for parameter in group["params"] if group["momentum"] else ():
-                self.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+            moved = [p for p in group["params"] if p.grad is not None]
+            sgd(
+                [_as_stored(p, p) for p in moved],
+                [_as_stored(p.grad, p) for p in moved],
+                [_as_stored(self.state[p]["momentum_buffer"], p) for p in moved if group["momentum"]],
+                fused=True,
+                grad_scale=scale,
+                found_inf=overflow,
+                **{name: group[name] for name in SGD_OPTIONS},
+            )
+
+
+def _as_stored(tensor: Tensor, weight: Tensor) -> Tensor:
+    return tensor if weight.is_contiguous() else tensor.permute(sorted(range(weight.ndim), key=weight.stride)[::-1])
 
 
 class LazySgd(Sgd):
