@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import platform
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -64,13 +65,32 @@ class Suite:
     def features(self):
         count = 2048 if self.setup.gpu else 16 if self.setup.quick else 96
         paths = self.setup.plan("source-only", "head").source.paths[:count]
-        cases = {"Office-31": paths, "12 MP JPEGs": commands.phone_photos(self.scratch, paths[: max(16, count // 3)])}
         for backbone in ["resnet50"] if self.setup.weights else ["resnet50", OWN_DATA, "clip+dinov2"]:
-            for name, files in cases.items():
-                peer = self.them(peers.feature_seconds, self.setup, backbone, files)
-                seconds, operations = self.us(ours.feature_seconds, self.setup, backbone, files)
-                note = self.share(seconds, operations)
-                yield row(f"Cold features, `{backbone}`, {name}, an image", 1e3 * seconds, "ms", 1e3 * peer, note)
+            peer = self.them(peers.feature_seconds, self.setup, backbone, paths)[0]
+            seconds, operations = self.us(ours.feature_seconds, self.setup, backbone, paths)
+            note = self.share(seconds, operations)
+            yield row(f"Cold features, `{backbone}`, an image", 1e3 * seconds, "ms", 1e3 * peer, note)
+
+    def photos(self):
+        """Both sides start a process, import torch and build the models."""
+        setup, folder, count = self.setup, self.scratch / "phone", 8 if self.setup.quick else 1000
+        photos = commands.phone_photos(folder, setup.plan("source-only", "head").source.paths[: min(count, 32)], count)
+        options = ["--source", folder / "source", "--target", folder / "target", "--tune", "head"]
+        options += [
+            "--device",
+            setup.device,
+            "--runs",
+            folder / "runs",
+            *(["--weights", setup.weights] * bool(setup.weights)),
+        ]
+        for backbone in ["resnet50"] if setup.weights else ["resnet50", OWN_DATA]:
+            workers = self.them(peers.feature_seconds, setup, backbone, photos[:32])[1]
+            began = time.perf_counter()
+            with side(ours=False) as fresh:
+                fresh(peers.feature_seconds, setup, backbone, photos, [workers])
+            peer, home = time.perf_counter() - began, {"PDA_HOME": str(folder / backbone)}
+            seconds = commands.timed("train", *options, "--backbone", backbone, env=home)[0]
+            yield row(f"A first `pda train`, `{backbone}`, {count:,} JPEGs of 12 MP", seconds, "s", peer)
 
     def inputs(self):
         peer, seconds = self.them(peers.input_seconds, self.setup), self.us(ours.input_seconds, self.setup)
@@ -166,8 +186,8 @@ class Suite:
 
 
 def main():
-    groups = ["discriminators", "features", "inputs", "head", "tuning", "gpu", "methods", "scale", "commands"]
-    groups += ["everyday", "release"]
+    groups = ["discriminators", "features", "photos", "inputs", "head", "tuning", "gpu", "methods", "scale"]
+    groups += ["commands", "everyday", "release"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--only", nargs="+", choices=groups, help="default: all; on a CPU, all but gpu")

@@ -1,5 +1,6 @@
 """Whole commands, timed from outside as a user meets them."""
 
+import io
 import json
 import os
 import re
@@ -16,13 +17,16 @@ from pda_cli.data.catalogue import BENCHMARKS
 from pda_cli.methods.lookup.registry import METHODS
 from pda_cli.runs import folder as files
 
+BLANK = b"--------"
 
-def timed(*arguments, python=(), env=None):
-    """Seconds, peak bytes and stderr of one `pda` command."""
+
+def timed(*arguments, python=(), env=None, tree=None):
+    """Seconds, peak bytes and stderr of one `pda` command. `tree` holds another version's source."""
     with tempfile.TemporaryFile("w+") as log:
         began = time.perf_counter()
         command = [sys.executable, *python, "-m", "pda_cli", *map(str, arguments)]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log, env=os.environ | (env or {}))
+        streams = {"stdout": subprocess.DEVNULL, "stderr": log}
+        process = subprocess.Popen(command, **streams, cwd=tree, env=os.environ | (env or {}))
         _, status, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.perf_counter() - began, status
         log.seek(0)
@@ -61,11 +65,21 @@ def draw_images(folder, count, classes):
     return Path(folder)
 
 
-def phone_photos(folder, paths):
-    """The images at 4,000 × 3,000, with a sensor's grain, which is what makes such files large."""
-    grain, photos = np.random.default_rng(0).normal(0, 4, (3000, 4000, 1)).astype(np.int16), []
-    for index, path in enumerate(paths):
+def phone_photos(folder, paths, count):
+    """`count` files of the images at 4,000 × 3,000, with a sensor's grain, which is what makes such files large.
+
+    A tenth are a source of four classes, and the rest a target. Each has its own comment, so that none is cached.
+    """
+    grain, encoded, photos = np.random.default_rng(0).normal(0, 4, (3000, 4000, 1)).astype(np.int16), [], []
+    for path in paths:
         large = np.asarray(Image.open(path).convert("RGB").resize((4000, 3000))) + grain
-        photos.append(str(folder / f"phone-{index}.jpg"))
-        Image.fromarray(large.clip(0, 255).astype(np.uint8)).save(photos[-1], quality=92)
+        Image.fromarray(large.clip(0, 255).astype(np.uint8)).save(
+            file := io.BytesIO(), "JPEG", quality=92, comment=BLANK
+        )
+        encoded.append(file.getvalue())
+    for index in range(count):
+        side = f"source/class {index % 4}" if index < max(4, count // 10) else "target"
+        photos.append(folder / side / f"{index}.jpg")
+        photos[-1].parent.mkdir(parents=True, exist_ok=True)
+        photos[-1].write_bytes(encoded[index % len(encoded)].replace(BLANK, b"%08d" % index, 1))
     return photos

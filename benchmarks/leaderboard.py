@@ -20,12 +20,12 @@ ROWS = {
 }
 
 
-def measure(column, backbone, methods, seed, runs):
+def measure(column, backbone, methods, seed, runs, *more):
     """In the random column, each seed has its own draw of classes."""
     task = ["office31", "--split-seeds", str(100 + seed)] if column == "random" else [column]
     folder = runs / f"{column}-{backbone}-{seed}"
     options = ["--backbone", backbone, "--tune", "head", "--seeds", str(seed), "--runs", str(folder)]
-    if run(["sweep", *task, "--methods", ",".join(methods), *options]):
+    if run(["sweep", *task, "--methods", ",".join(methods), *options, *more]):
         raise SystemExit(1)
     found = api.results(folder).assign(column=column, backbone=backbone)
     if found.duplicated(["method", "task"]).any():
@@ -33,10 +33,15 @@ def measure(column, backbone, methods, seed, runs):
     return found[["backbone", "column", "seed", "method", "source", "target", "accuracy", "class_mean_accuracy"]]
 
 
+def means(results):
+    """Over the tasks, for each method, column and seed."""
+    score = results.class_mean_accuracy.where(results.column.isin(["pacs", "grocery"]), results.accuracy)
+    return score.groupby([results.method, results.column, results.seed]).mean()
+
+
 def table(results):
     """The mean over tasks, and its standard deviation over seeds."""
-    score = results.class_mean_accuracy.where(results.column.isin(["pacs", "grocery"]), results.accuracy)
-    seeds = score.groupby([results.method, results.column, results.seed]).mean().groupby(["method", "column"])
+    seeds = means(results).groupby(["method", "column"])
     cells = seeds.mean().map("{:.1f}".format) + seeds.std().map(" ± {:.1f}".format).replace(" ± nan", "")
     cells = cells.unstack().reindex(index=METHODS, columns=COLUMNS).dropna(how="all").dropna(how="all", axis=1)
     lines = [["Method", *map(COLUMNS.get, cells)], ["---", *["--:"] * cells.shape[1]]]

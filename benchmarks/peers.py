@@ -186,8 +186,8 @@ def discriminator_seconds(setup, width, hidden, all_weights):
     return seconds_each(step, 1, warm_up=2)
 
 
-def feature_seconds(setup, backbone, paths):
-    """Joined backbones share each decoded image."""
+def feature_seconds(setup, backbone, paths, workers=None):
+    """The time of an image at the best of the worker counts, and that count. Joined backbones share each image."""
     views = setup.plan("source-only", "head", backbone=backbone).backbone.views
     models = [backbones.load(view).module.to(setup.device).eval() for view in views]
 
@@ -199,8 +199,8 @@ def feature_seconds(setup, backbone, paths):
                 model(images.to(setup.device)).cpu()
 
     extract(paths[:2], 0)
-    times = (seconds_each(lambda n=n: extract(paths, n), 1, warm_up=0, repeats=1) for n in worker_counts())
-    return min(times) / len(paths)
+    counts = workers or worker_counts()
+    return min((seconds_each(lambda n=n: extract(paths, n), 1, warm_up=0, repeats=1) / len(paths), n) for n in counts)
 
 
 def input_seconds(setup):

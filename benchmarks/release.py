@@ -1,4 +1,4 @@
-"""Today's code against the first release's, which git supplies. Each side times itself with its own benchmark."""
+"""Today's code against the first release's, which git supplies."""
 
 import io
 import json
@@ -7,7 +7,9 @@ import sys
 import tarfile
 from pathlib import Path
 
+from benchmarks.commands import timed
 from benchmarks.common import row
+from pda_cli.files import data_home
 from pda_cli.methods.lookup.registry import METHODS
 
 RELEASE, HERE = "3b02c32", Path(__file__).parents[1]
@@ -21,6 +23,19 @@ print(json.dumps({}))
 """
 
 
+def sweeps(setup, tree, home):
+    """The seconds of a sweep of Sieve alone, which fills an empty cache, and then of a sweep of every method."""
+    home.mkdir()
+    (home / "data").symlink_to(data_home())
+    tasks = ["--tasks", "dslr:webcam", "--set", "image_size=32"] if setup.quick else ["--benchmark", "office31"]
+    sweep = ["sweep", *tasks, "--tune", "head", "--device", "cpu", "--runs", home / "runs", "--force"]
+    every = [",".join(name for name in METHODS if name != "zero-shot"), *(["--steps", 20] * setup.quick)]
+    return [
+        timed(*sweep, "--methods", *methods, env={"PDA_HOME": str(home)}, tree=tree)[0]
+        for methods in (["sieve"], every)
+    ]
+
+
 def rows(setup, scratch):
     archive = subprocess.run(["git", "archive", RELEASE], cwd=HERE, capture_output=True, check=True).stdout
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
@@ -32,10 +47,12 @@ def rows(setup, scratch):
             command = [sys.executable, "-c", SCRIPT.format(start, expression)]
             yield json.loads(subprocess.run(command, cwd=tree, capture_output=True, check=True).stdout)
 
-    # The first run fills the cache of features, and is not counted.
-    methods, steps = ["source-only", *(name for name in METHODS if name != "zero-shot")], 20 if setup.quick else 600
-    now, then = both(f"[ours.run_seconds(setup, method, 'head', steps={steps}) for method in {methods}][1:]")
-    yield row("All 19 methods on A → W, against 0.1.0", sum(now), "s", sum(then))
+    (cold, now), (old_cold, then) = (
+        sweeps(setup, tree, scratch / f"home-{tree.name}") for tree in (HERE, scratch / RELEASE)
+    )
+    name = f"All 19 methods on {'one task' if setup.quick else 'the six tasks'}, against 0.1.0"
+    yield row(f"{name}, features cached", now, "s", then)
+    yield row("The same, with the features to compute", cold + now, "s", old_cold + then)
     n_source, n_target = (2000, 2500) if setup.quick else (40_000, 50_000)
     now, then = both(f"ours.large_run(setup, 'sieve', {n_source}, {n_target}, threads=0)")
     name = f"Sieve, 1,000 classes, {n_source:,} → {n_target:,} images, against 0.1.0"
