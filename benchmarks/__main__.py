@@ -33,7 +33,7 @@ def side(ours=True):
 class Suite:
     def __init__(self, setup, us, them, scratch):
         self.setup, self.us, self.them, self.scratch = setup, us, them, scratch
-        self.precision = choose_precision(torch.device(setup.device), "auto")  # a backbone's
+        self.precision = choose_precision(torch.device(setup.device), "auto", "resnet50")
         self.rates = {name: us(matmul_rate, setup, name) for name in {"float32", self.precision}}
         # Two cores take over ten seconds for a full-size step, so a CPU gets a smaller batch on both sides.
         self.full = {
@@ -115,6 +115,7 @@ class Suite:
         peer = self.them(peers.whole_run_seconds, setup, steps, workers[0], **self.full)
         seconds = self.us(ours.run_seconds, setup, "revgrad", "full", steps=steps, evaluations=1, **self.full)
         yield row(f"RevGrad, a run of {steps} steps", seconds, "s", peer)
+        yield self.steps("`full` step, revgrad", self.full_steps, workers, "revgrad", "full", **self.full)[0]
         for classes, width, hidden, _ in (DISCRIMINATORS[0], DISCRIMINATORS[2]):
             shape = {"classes": classes, "bottleneck": width if setup.gpu else 32, "discriminator": hidden}
             count = 5 if setup.gpu else 1

@@ -30,6 +30,13 @@ def pca_classifier(source: Tensor, labels: Tensor, target: Tensor, classes: int)
     return F.normalize(counts.to(components.dtype), p=1, dim=1) @ components
 
 
+def remember(store: Tensor, index: Tensor, rows: Tensor) -> None:
+    """An image that is in the batch twice keeps its last row. On a GPU, two different writes to one place race."""
+    index, rows = from_all_ranks(index), from_all_ranks(rows)
+    last = (index[:, None] == index).cumsum(1).argmax(1)
+    store[index] = rows[last]
+
+
 class ArpmSettings(ReweightingSettings):
     power: float = Field(6.0, ge=1, description="α")
     power_weight: LossWeight = Field(1.0, description="the weight of the α-power term")
@@ -82,13 +89,13 @@ class Arpm(Reweighting):
     def second_neighbours(self, features: Tensor, index: Tensor) -> Tensor:
         if self.problem.frozen:
             return self.neighbours[index]
-        self.points[from_all_ranks(index)] = from_all_ranks(F.normalize(features, dim=1))
+        remember(self.points, index, F.normalize(features, dim=1))
         near = nearest_others(self.points, FIRST_HOP, index)
         return nearest_others(self.points, SECOND_HOP, near.flatten()).view(len(index), -1)
 
     def target_terms(self, target: Output, batch: Batch) -> Terms:
         p = target.logits.softmax(1)
-        self.bank[from_all_ranks(batch.target_index)] = from_all_ranks(p)
+        remember(self.bank, batch.target_index, p)
         around = self.bank[self.second_neighbours(target.features, batch.target_index)].sum(1)
         return {
             "power": -self.settings.power_weight * p.pow(self.settings.power).sum(1).mean(),

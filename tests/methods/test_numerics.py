@@ -22,7 +22,7 @@ from pda_cli.engine.feeding.sampling import Sampler
 from pda_cli.engine.training import criteria
 from pda_cli.engine.training.optimiser import Optimiser
 from pda_cli.methods import losses
-from pda_cli.methods.arpm import pca_classifier
+from pda_cli.methods.arpm import pca_classifier, remember
 from pda_cli.methods.shot import centroid_labels
 from pda_cli.methods.solvers import neighbours
 from pda_cli.methods.solvers.reweighting import critic_scores, solve_weights
@@ -268,3 +268,13 @@ with quick_products():
 assert torch.backends.mkldnn.matmul.fp32_precision == before
 """
     subprocess.run([sys.executable, "-c", script], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "ALL"}, check=True)
+
+
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_arpm_remembers_the_last_row_of_an_image_that_a_batch_holds_twice(place):
+    torch.manual_seed(0)
+    index, rows, expected = torch.randint(20, (200,)), torch.randn(200, 2048), torch.zeros(30, 2048)
+    for image, row in zip(index, rows, strict=True):
+        expected[image] = row
+    remember(store := torch.zeros(30, 2048, device=place), index.to(place), rows.to(place))
+    assert torch.equal(store.cpu(), expected)

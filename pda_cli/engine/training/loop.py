@@ -100,7 +100,7 @@ class Trainer:
             more = dict(zip(views, others, strict=True))
             self._step(Batch(inputs, labels[source], source, target, self._progress, stage.name, more), optimiser)
 
-        step = Replay(learn) if self._replayed else learn
+        step = Replay(learn) if optimiser.replayed else learn
         self.method.train()
         for source, target in draws:
             progress = (self.done - first) / stage.steps

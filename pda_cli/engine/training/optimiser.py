@@ -33,7 +33,9 @@ class Optimiser:
         self.inner = method.build_optimiser([dict(group) for group in groups])
         self.parameters = [p for group in self.inner.param_groups for p in group["params"]]
         self.rates = [group["lr"] for group in self.inner.param_groups]
-        for group in self.inner.param_groups if replayed else ():  # a graph reads its rates from the device
+        # Only a fused optimiser skips a step whose gradients overflowed without asking the host.
+        self.replayed = replayed and all(group.get("fused") for group in self.inner.param_groups)
+        for group in self.inner.param_groups if self.replayed else ():  # a graph reads its rates from the device
             group.update(lr=torch.zeros((), device=device.place), capturable=True)
         # float16 gradients underflow unless the loss is scaled.
         scaled = device.precision == "float16" and not method.problem.frozen
