@@ -33,7 +33,7 @@ def side(ours=True):
 class Suite:
     def __init__(self, setup, us, them, scratch):
         self.setup, self.us, self.them, self.scratch = setup, us, them, scratch
-        self.precision = choose_precision(torch.device(setup.device), "auto", "resnet50")
+        self.precision = choose_precision(torch.device(setup.device), "auto")  # a backbone's
         self.rates = {name: us(matmul_rate, setup, name) for name in {"float32", self.precision}}
         # Two cores take over ten seconds for a full-size step, so a CPU gets a smaller batch on both sides.
         self.full = {

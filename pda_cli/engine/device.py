@@ -3,7 +3,6 @@
 import atexit
 import os
 import platform
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -128,8 +127,6 @@ def choose_precision(device: torch.device, asked: str, backbone: str = "") -> st
         return asked
     if backbone == SMALL_CNN and device.type == "cpu":  # there is no time to save
         return "float32"
-    if device.type == "cuda" and re.fullmatch(r"resnet\d+(\.\w+)?", backbone):
-        return "float16"  # torch gives it cuDNN's batch norm, and bfloat16 a slower one
     return "bfloat16" if has_bfloat16(device) else "float16" if device.type == "cuda" else "float32"
 
 
@@ -145,7 +142,6 @@ def launched_by_torchrun() -> bool:
 def prepare(device: Device) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device.place)
-        torch.backends.cudnn.deterministic = True
     if device.world > 1 and not dist.is_initialized():
         # The others wait while the first process scores a large target.
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=6))

@@ -58,6 +58,21 @@ def test_the_step_reads_nothing_back_and_mixes_no_devices(toy, monkeypatch, name
     assert all(tensor.is_meta for tensor in trainer.state()["optimiser"].values())
 
 
+@pytest.mark.parametrize("fused", [False, True])
+def test_only_a_fused_optimiser_is_set_up_for_replay(fused):
+    method = small_method("source-only")
+    method.build_optimiser = lambda groups: torch.optim.SGD(groups, 0.1, fused=fused)
+    optimiser = Optimiser(method, method.parameter_groups(), device.Device(torch.device("cpu")), replayed=True)
+    assert optimiser.replayed == fused == torch.is_tensor(optimiser.inner.param_groups[0]["lr"])
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize("name", TRAINED)
+def test_every_built_in_optimiser_can_be_replayed(name, optimizer):
+    method = small_method(name, optimizer=optimizer)
+    assert Optimiser(method, method.parameter_groups(), device.Device(torch.device("cpu")), replayed=True).replayed
+
+
 @pytest.mark.parametrize("name", TRAINED)
 def test_the_step_traces_as_one_graph_and_never_recompiles(name):
     method = small_method(name, backbone=torch.nn.Linear(7, 7)).train()
@@ -90,17 +105,6 @@ def test_older_gpus_get_float16(monkeypatch, capability, precision):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda place: capability)
     assert choose_precision(torch.device("cuda"), "auto") == precision
-
-
-@pytest.mark.parametrize(
-    ("backbone", "precision"),
-    [("resnet50", "float16"), ("resnet18.tv_in1k", "float16")]
-    + [("resnet50+alexnet", "bfloat16"), ("resnetv2_50", "bfloat16"), ("vit_base_patch14_dinov2.lvd142m", "bfloat16")],
-)
-def test_a_recent_gpu_gets_float16_for_a_plain_resnet_alone(monkeypatch, backbone, precision):
-    monkeypatch.setattr(device, "has_bfloat16", lambda place: True)
-    assert choose_precision(torch.device("cuda"), "auto", backbone) == precision
-    assert choose_precision(torch.device("cpu"), "auto", backbone) == "bfloat16"
 
 
 @pytest.mark.parametrize(
@@ -193,7 +197,8 @@ def gpu_trainer(toy, method, tune, **settings):
 @pytest.mark.gpu
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
 @pytest.mark.parametrize("method", [name for name in TRAINED if name not in ("jumbot", "mpot")])
-def test_replayed_steps_train_the_weights_that_plain_ones_do(toy, method, optimizer):
+def test_replayed_steps_train_the_weights_that_plain_ones_do(toy, monkeypatch, method, optimizer):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     more = {"critic_steps": 5, "rho": 0.2} if method in ("ar", "arpm") else {}
     replayed, plain = (
         gpu_trainer(toy, method, "full", precision="float32", optimizer=optimizer, steps=10, **more) for _ in "ab"
@@ -205,26 +210,9 @@ def test_replayed_steps_train_the_weights_that_plain_ones_do(toy, method, optimi
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("method", TRAINED)
-def test_the_same_seed_on_the_same_gpu_gives_the_same_weights(toy, method):
-    more = {"critic_steps": 5, "rho": 0.2} if method in ("ar", "arpm") else {}
-    first, second = (gpu_trainer(toy, method, "full", precision="float16", **more) for _ in "ab")
-    assert list(first.steps()) == list(second.steps())
-    torch.testing.assert_close(first.method.state_dict(), second.method.state_dict(), atol=0, rtol=0)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("fused", [False, True])
-def test_any_optimiser_trains_in_float16_and_a_fused_one_is_replayed(toy, fused):
-    trainer = gpu_trainer(toy, "source-only", "full", precision="float16", steps=60)
-    trainer.method.build_optimiser = lambda groups: torch.optim.SGD(groups, 0.03, 0.9, fused=fused)
-    assert len(list(trainer.steps())) == 60 and trainer.optimiser.replayed == fused
-    assert trainer.read_terms()["source"] < 0.8  # chance is 1.6
-
-
-@pytest.mark.gpu
 @pytest.mark.parametrize("setting", ["optimizer=sgd", "optimizer=adamw", "precision=float16"])
 def test_a_gpu_run_resumes(pda, toy, monkeypatch, setting):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     command = toy.train("san", "--set", setting, tune="full", device="cuda")
     unbroken, schedule = pda(*command, "--runs", "unbroken").json, Optimiser.schedule
 
