@@ -1,7 +1,10 @@
 """Run under torchrun: trains several methods, and saves each process's state for the test to compare."""
 
+import atexit
 import os
 import sys
+import time
+from pathlib import Path
 from unittest import mock
 
 import torch
@@ -11,6 +14,14 @@ from safetensors.torch import save_file
 
 from pda_cli.cli.app import run
 from pda_cli.engine.training import runner as training
+
+
+@atexit.register  # before pda's own handler, so that it runs after it
+def save_threads():
+    time.sleep(2)  # Linux lists a thread for a moment after it is joined
+    names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    Path(f"threads-{os.environ['RANK']}.txt").write_text("".join(names))
+
 
 drive = training.drive
 FIXMATCH = f"{os.path.dirname(__file__)}/../examples/fixmatch.py:FixMatch"

@@ -1,6 +1,8 @@
 """Choosing and setting up the device, its arithmetic, and the process group of a `torchrun` launch."""
 
 import atexit
+import gc
+import importlib
 import os
 import platform
 from collections.abc import Iterator
@@ -143,11 +145,19 @@ def prepare(device: Device) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device.place)
     if device.world > 1 and not dist.is_initialized():
+        # DDP imports this module. Imported once there is a group, it keeps the group for ever as a default argument.
+        importlib.import_module("torch.distributed.nn")
         # The others wait while the first process scores a large target.
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=6))
-        atexit.register(dist.destroy_process_group)
+        atexit.register(_leave_group)
         if device.rank:
             silence()
+
+
+def _leave_group() -> None:
+    """Gloo's threads end only when nothing holds the group, and one that outlives Python can abort the process."""
+    gc.collect()  # a finished DDP wrapper holds it too
+    dist.destroy_process_group()
 
 
 @contextmanager

@@ -144,6 +144,8 @@ def test_two_processes_share_one_run_and_its_class_weights(pda, toy):
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count('"run_dir"') == 5  # only the first process prints
+    for rank in range(2):  # a thread of Gloo's that outlives Python aborts the process now and then
+        assert "gloo" not in Path(f"threads-{rank}.txt").read_text()
     for method in ("san", "adda", "arpm", "shot", "fixmatch"):
         first, second = (load_file(f"{method}-{rank}.safetensors") for rank in range(2))
         torch.testing.assert_close(first, second, rtol=0, atol=0)
